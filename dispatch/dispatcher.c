@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "backends/cpu/cpu.h"
 #include "base/arithmetic.h"
 #include "base/half.h"
 #include "dispatch/kv_pool.h"
@@ -24,6 +25,8 @@ struct Dispatcher {
 
     uint64_t passes, tokens;
     DispatchStats at_load;
+    Profile *profile; /* may be NULL */
+    DispatchStats at_profile_start;
 };
 
 static tandem_status record(Dispatcher *dispatcher, const BatchShape *shape, tandem_error *error) {
@@ -106,6 +109,10 @@ void dispatcher_close(Dispatcher *dispatcher) {
     for (int index = 0; index < MAX_DEVICES; index++) {
         offloader_close(dispatcher->offloaders[index]);
         weight_cache_free(&dispatcher->weights[index]);
+    }
+    if (dispatcher->profile) {
+        cpu_device_profile(executor_device(&dispatcher->executor, CPU), NULL);
+        free(dispatcher->profile);
     }
     kv_pool_free(&dispatcher->kv);
     executor_close(&dispatcher->executor);
@@ -246,6 +253,32 @@ tandem_status dispatcher_write_trace(Dispatcher *dispatcher, char **json, tandem
         return FAIL(error, TANDEM_ERROR_ARGUMENT, "the engine was opened without the trace option");
     }
     return trace_write(dispatcher->executor.trace, json, error);
+}
+
+tandem_status dispatcher_start_profile(Dispatcher *dispatcher, tandem_error *error) {
+    dispatcher->profile = calloc(1, sizeof *dispatcher->profile);
+    if (!dispatcher->profile) {
+        return FAIL_MEMORY(error);
+    }
+    cpu_device_profile(executor_device(&dispatcher->executor, CPU), dispatcher->profile);
+    dispatcher->at_profile_start = dispatcher_stats(dispatcher);
+    return TANDEM_OK;
+}
+
+tandem_status dispatcher_take_profile(Dispatcher *dispatcher, DispatchProfile *profile,
+                                      tandem_error *error) {
+    if (!dispatcher->profile) {
+        return FAIL(error, TANDEM_ERROR_ARGUMENT,
+                    "the engine was opened without the profile option");
+    }
+    DispatchStats now = dispatcher_stats(dispatcher);
+    const DispatchStats *start = &dispatcher->at_profile_start;
+    *profile =
+        (DispatchProfile){now.passes - start->passes, now.tokens - start->tokens,
+                          now.gpu_wait_seconds - start->gpu_wait_seconds, *dispatcher->profile};
+    dispatcher->profile->count = 0;
+    dispatcher->at_profile_start = now;
+    return TANDEM_OK;
 }
 
 static void add_offloading(const Offloader *offloader, OffloadStats *total, DeviceStats *device) {

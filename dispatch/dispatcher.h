@@ -2,6 +2,7 @@
  * One thread at a time, and one pass at a time. */
 #pragma once
 
+#include "backends/cpu/profile.h"
 #include "dispatch/offload/offloader.h"
 #include "dispatch/weight_cache.h"
 
@@ -30,6 +31,13 @@ typedef struct DispatchStats {
     DeviceStats devices[MAX_DEVICES];
 } DispatchStats;
 
+/* Of the passes in some stretch of time. */
+typedef struct DispatchProfile {
+    uint64_t passes, tokens;
+    double gpu_wait_seconds;
+    Profile cpu;
+} DispatchProfile;
+
 /* Borrows the plan. */
 tandem_status dispatcher_open(const Plan *plan, const LoadHooks *hooks, bool traced,
                               Dispatcher **dispatcher, tandem_error *error);
@@ -45,3 +53,7 @@ tandem_status dispatcher_await(Dispatcher *dispatcher, ResultSlice *slice, tande
 DispatchStats dispatcher_stats(const Dispatcher *dispatcher);
 /* As trace_write. It must have been opened `traced`. */
 tandem_status dispatcher_write_trace(Dispatcher *dispatcher, char **json, tandem_error *error);
+/* Start it once. Each profile that is taken covers the passes since the one before. */
+tandem_status dispatcher_start_profile(Dispatcher *dispatcher, tandem_error *error);
+tandem_status dispatcher_take_profile(Dispatcher *dispatcher, DispatchProfile *profile,
+                                      tandem_error *error);

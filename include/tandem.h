@@ -106,6 +106,8 @@ typedef struct tandem_options {
     bool vocabulary_only;
     /* Keeps a timeline for tandem_engine_trace(), at a small cost in speed. */
     bool trace;
+    /* Times the CPU's ops for tandem_engine_profile(), reading the clock twice for each. */
+    bool profile;
 } tandem_options;
 
 typedef struct tandem_info {
@@ -145,6 +147,9 @@ TANDEM_API tandem_status tandem_engine_stats(tandem_engine *engine, char **json,
 /* What each device did and when, in the trace event format that Perfetto opens. */
 TANDEM_API tandem_status tandem_engine_trace(tandem_engine *engine, char **json,
                                              tandem_error *error);
+/* The time, bytes and arithmetic of each kind of op, since this was last called. */
+TANDEM_API tandem_status tandem_engine_profile(tandem_engine *engine, char **json,
+                                               tandem_error *error);
 
 /* ---- Text ---- */
 

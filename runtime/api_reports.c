@@ -1,5 +1,6 @@
 /* The calls of tandem.h that give JSON reports. docs/reports.md describes their fields. */
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "backends/cpu/cpu.h"
 #include "base/json_writer.h"
@@ -167,6 +168,54 @@ tandem_status tandem_engine_trace(tandem_engine *engine, char **json, tandem_err
     *json = NULL;
     TRY(engine_require_weights(engine, error));
     return runner_write_trace(engine->generator.runner, json, error);
+}
+
+static int slowest_first(const void *a, const void *b) {
+    double difference = ((const ProfileRow *)b)->seconds - ((const ProfileRow *)a)->seconds;
+    return (difference > 0) - (difference < 0);
+}
+
+static void add_ops(JsonWriter *out, Profile *profile) {
+    qsort(profile->rows, (size_t)profile->count, sizeof *profile->rows, slowest_first);
+    cJSON *list = json_add_list(out, out->root, "ops");
+    uint64_t bytes = 0;
+    uint64_t operations = 0;
+    for (const ProfileRow *row = profile->rows; row < profile->rows + profile->count; row++) {
+        cJSON *entry = json_add_object(out, list, NULL);
+        json_add_string(out, entry, "name", row->name);
+        json_add_count(out, entry, "calls", row->calls);
+        json_add_real(out, entry, "seconds", row->seconds);
+        json_add_count(out, entry, "bytes", row->bytes);
+        json_add_count(out, entry, "operations", row->operations);
+        bytes += row->bytes;
+        operations += row->operations;
+    }
+    json_add_count(out, out->root, "bytes", bytes);
+    json_add_count(out, out->root, "operations", operations);
+}
+
+static bool uses_a_gpu(const Plan *plan) {
+    for (int gpu = FIRST_GPU; gpu < plan->machine->count; gpu++) {
+        if (plan->devices[gpu].used) {
+            return true;
+        }
+    }
+    return false;
+}
+
+tandem_status tandem_engine_profile(tandem_engine *engine, char **json, tandem_error *error) {
+    *json = NULL;
+    TRY(engine_require_weights(engine, error));
+    DispatchProfile profile;
+    TRY(runner_take_profile(engine->generator.runner, &profile, error));
+    JsonWriter out = json_writer_new();
+    json_add_count(&out, out.root, "passes", profile.passes);
+    json_add_count(&out, out.root, "tokens", profile.tokens);
+    add_ops(&out, &profile.cpu);
+    if (uses_a_gpu(engine->blueprint.plan)) {
+        json_add_real(&out, out.root, "gpu_wait_seconds", profile.gpu_wait_seconds);
+    }
+    return json_writer_finish(&out, json, error);
 }
 
 static void add_offloading(JsonWriter *out, const Plan *plan, const DispatchStats *stats) {

@@ -70,6 +70,9 @@ static tandem_status load_weights(tandem_engine *engine, const tandem_options *o
     }
     LoadHooks hooks = {options->progress, options->user, release_pages, engine->blueprint.file};
     TRY(runner_open(plan, &hooks, options->trace, &generator->runner, error));
+    if (options->profile) {
+        TRY(runner_start_profile(generator->runner, error));
+    }
     return scheduler_start(generator, &engine->scheduler, error);
 }
 

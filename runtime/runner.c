@@ -76,6 +76,20 @@ tandem_status runner_write_trace(Runner *runner, char **json, tandem_error *erro
     return status;
 }
 
+tandem_status runner_start_profile(Runner *runner, tandem_error *error) {
+    pthread_mutex_lock(&runner->lock);
+    tandem_status status = dispatcher_start_profile(runner->dispatcher, error);
+    pthread_mutex_unlock(&runner->lock);
+    return status;
+}
+
+tandem_status runner_take_profile(Runner *runner, DispatchProfile *profile, tandem_error *error) {
+    pthread_mutex_lock(&runner->lock);
+    tandem_status status = dispatcher_take_profile(runner->dispatcher, profile, error);
+    pthread_mutex_unlock(&runner->lock);
+    return status;
+}
+
 /* ---- Pages. The lock is held. ---- */
 
 static void cut(Runner *runner, Sequence *sequence, size_t length) {

@@ -19,6 +19,8 @@ tandem_status runner_open(const Plan *plan, const LoadHooks *hooks, bool traced,
 void runner_close(Runner *runner);
 DispatchStats runner_stats(Runner *runner);
 tandem_status runner_write_trace(Runner *runner, char **json, tandem_error *error);
+tandem_status runner_start_profile(Runner *runner, tandem_error *error);
+tandem_status runner_take_profile(Runner *runner, DispatchProfile *profile, tandem_error *error);
 
 /* As tandem_sequence_feed. */
 tandem_status runner_feed(Runner *runner, Sequence *sequence, const tandem_token *tokens,

@@ -211,6 +211,10 @@ const CpuReport *cpu_device_report(const Device *device) {
     return &((const CpuDevice *)device)->report;
 }
 
+void cpu_device_profile(Device *device, Profile *profile) {
+    cpu_of_device(device)->profile = profile;
+}
+
 void cpu_device_place(Device *device, const Tensor *first, int count, size_t stride) {
     numa_place(cpu_of_device(device), first, count, stride);
 }

@@ -3,6 +3,7 @@
 
 #include "backends/backend.h"
 #include "backends/cpu/cpu_set.h"
+#include "backends/cpu/profile.h"
 #include "base/log.h"
 
 enum {
@@ -43,6 +44,8 @@ typedef struct CpuReport {
 tandem_status cpu_device_create(const CpuSettings *settings, Device **device, tandem_error *error);
 /* Valid while the device lives. */
 const CpuReport *cpu_device_report(const Device *device);
+/* From now on, each op that the device runs is added to `profile`, which it borrows. NULL stops. */
+void cpu_device_profile(Device *device, Profile *profile);
 
 /* Gives each node the pages of the rows that its threads will read. The `count` matrices lie
  * `stride` bytes apart, in untouched memory from this device, which has started. With one node it

@@ -6,6 +6,7 @@
 #include "backends/cpu/blas.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/pool.h"
+#include "backends/cpu/profile.h"
 #include "base/arithmetic.h"
 
 /* What the frames work with. */
@@ -16,6 +17,7 @@ typedef struct Cpu {
     Blas blas;
     _Atomic uint64_t blas_calls;
     Log log;
+    Profile *profile; /* may be NULL */
 } Cpu;
 
 Cpu *cpu_of_device(Device *device);

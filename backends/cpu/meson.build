@@ -9,6 +9,7 @@ core_sources += files(
   'numa.c',
   'pool.c',
   'products.c',
+  'profile.c',
   'rows.c',
   'scalar.c',
   'segment.c',

@@ -1,5 +1,6 @@
 /* Hands each op of a segment to its frame. */
 #include "backends/cpu/frames.h"
+#include "base/clock.h"
 
 static size_t op_workspace_size(const Cpu *cpu, const Op *op) {
     switch (op->kind) {
@@ -66,6 +67,11 @@ static size_t run_first(Cpu *cpu, const Op *ops, size_t count, void *workspace) 
 
 void segment_run(Cpu *cpu, const Op *ops, size_t count, void *workspace) {
     for (size_t done = 0; done < count;) {
-        done += run_first(cpu, ops + done, count - done, workspace);
+        double start = cpu->profile ? clock_seconds() : 0;
+        size_t ran = run_first(cpu, ops + done, count - done, workspace);
+        if (cpu->profile) {
+            profile_add(cpu->profile, ops + done, ran, clock_seconds() - start);
+        }
+        done += ran;
     }
 }

@@ -209,6 +209,13 @@ Test(opening, an_engine_with_only_the_vocabulary_refuses_to_run, .fini = close_e
     cr_assert(strstr(error.message, "vocabulary_only"));
 }
 
+Test(opening, the_profile_needs_its_option, .init = open_engine, .fini = close_engine) {
+    char *json = NULL;
+    tandem_error error;
+    cr_assert_eq(tandem_engine_profile(engine, &json, &error), TANDEM_ERROR_ARGUMENT);
+    cr_assert(!json && strstr(error.message, "without the profile option"));
+}
+
 Test(opening, a_refused_setting_leaves_the_config_as_it_was) {
     tandem_config *config = small_model_config("{}");
     cr_assert_eq(tandem_config_set(config, "model", "", NULL), TANDEM_ERROR_CONFIG);

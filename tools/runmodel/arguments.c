@@ -40,6 +40,7 @@ const Flag flags[] = {
     {IN(BENCH), 'n', "answer-tokens", "N", "tokens to generate (32)", COUNT(answer_tokens, 0)},
     {IN(BENCH), 0, "depth", "N", "tokens already in the context (0)", COUNT(depth, 0)},
     {IN(BENCH), 0, "reps", "N", "runs to take the median of (3)", COUNT(repetitions, 1)},
+    {IN(BENCH), 0, "profile", NULL, "show the time of each kind of op", SWITCH(profile)},
     {IN(DEVICES) | IN(PLAN) | IN(BENCH), 0, "json", NULL, "print JSON", SWITCH(json)},
 
     {IN(LOGITS), 0, "tokens", "1,2,3", "the token ids to feed", TEXT(tokens)},

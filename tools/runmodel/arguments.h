@@ -43,7 +43,7 @@ typedef struct Arguments {
     const char *prompt, *system;
     Texts stops;
     int max_tokens;
-    bool raw, json, text;
+    bool raw, json, text, profile;
     int prompt_tokens, answer_tokens, depth, repetitions;
     const char *tokens, *out, *file, *messages;
     int batch;

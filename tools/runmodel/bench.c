@@ -4,10 +4,12 @@
 #include <time.h>
 
 #include "tools/runmodel/feeder.h"
+#include "tools/runmodel/profile.h"
 
 /* Tokens per second over the repetitions. */
 typedef struct Rate {
     double median, least, most;
+    cJSON *profile; /* of all of them; may be NULL */
 } Rate;
 
 typedef struct Bench {
@@ -16,6 +18,8 @@ typedef struct Bench {
     tandem_token *tokens;
     double *rates; /* [repetitions] */
     unsigned seed;
+    tandem_engine *profiled; /* NULL without --profile */
+    Rate prefill, decode;
 } Bench;
 
 static double now_seconds(void) {
@@ -40,24 +44,27 @@ static Exit feed_random(Bench *bench, size_t count, size_t step) {
 }
 
 static Exit measure(Bench *bench, size_t count, size_t step, Rate *rate) {
-    *rate = (Rate){0};
     if (count == 0) {
         return EXIT_OK;
     }
     /* One step that is not timed touches the scratch memory and loads the kernels. */
     tandem_sequence_rewind(bench->feeder.sequence, bench->depth);
     CHECK(feed_random(bench, step, step));
+    CHECK(bench->profiled ? profile_restart(bench->profiled) : EXIT_OK);
     size_t runs = bench->repetitions;
+    double total = 0;
     for (size_t run = 0; run < runs; run++) {
         tandem_sequence_rewind(bench->feeder.sequence, bench->depth);
         double start = now_seconds();
         CHECK(feed_random(bench, count, step));
-        bench->rates[run] = (double)count / (now_seconds() - start);
+        double seconds = now_seconds() - start;
+        bench->rates[run] = (double)count / seconds;
+        total += seconds;
     }
     qsort(bench->rates, runs, sizeof(double), compare_rates);
     *rate = (Rate){(bench->rates[(runs - 1) / 2] + bench->rates[runs / 2]) / 2, bench->rates[0],
                    bench->rates[runs - 1]};
-    return EXIT_OK;
+    return bench->profiled ? profile_take(bench->profiled, total, &rate->profile) : EXIT_OK;
 }
 
 static void print_rate(const char *name, int tokens, const Rate *rate, bool json) {
@@ -72,15 +79,15 @@ static void print_rate(const char *name, int tokens, const Rate *rate, bool json
 }
 
 static Exit run_bench(Bench *bench, const Arguments *arguments) {
-    Rate prefill;
-    Rate decode;
     size_t prompt = (size_t)arguments->prompt_tokens;
     CHECK(feed_random(bench, bench->depth, bench->depth));
-    CHECK(measure(bench, prompt, prompt, &prefill));
-    CHECK(measure(bench, (size_t)arguments->answer_tokens, 1, &decode));
+    CHECK(measure(bench, prompt, prompt, &bench->prefill));
+    CHECK(measure(bench, (size_t)arguments->answer_tokens, 1, &bench->decode));
     fputs(arguments->json ? "{\n" : "", stdout);
-    print_rate("prefill", arguments->prompt_tokens, &prefill, arguments->json);
-    print_rate("decode", arguments->answer_tokens, &decode, arguments->json);
+    print_rate("prefill", arguments->prompt_tokens, &bench->prefill, arguments->json);
+    print_rate("decode", arguments->answer_tokens, &bench->decode, arguments->json);
+    CHECK(profile_print("prefill", bench->prefill.profile, arguments->json));
+    CHECK(profile_print("decode", bench->decode.profile, arguments->json));
     if (arguments->json) {
         printf("  \"depth\": %zu,\n  \"repetitions\": %zu\n}\n", bench->depth, bench->repetitions);
     }
@@ -98,7 +105,8 @@ Exit command_bench(Program *program) {
     CHECK(program_load(program));
     CHECK(program_require_context(program, tokens));
     Bench bench = {.depth = (size_t)arguments->depth,
-                   .repetitions = (size_t)arguments->repetitions};
+                   .repetitions = (size_t)arguments->repetitions,
+                   .profiled = arguments->profile ? program->engine : NULL};
     bench.tokens = calloc(tokens, sizeof *bench.tokens);
     bench.rates = calloc(bench.repetitions, sizeof *bench.rates);
     Exit status = bench.tokens && bench.rates ? feeder_open(&bench.feeder, program, 1)
@@ -107,6 +115,8 @@ Exit command_bench(Program *program) {
         status = run_bench(&bench, arguments);
     }
     feeder_close(&bench.feeder);
+    cJSON_Delete(bench.prefill.profile);
+    cJSON_Delete(bench.decode.profile);
     free(bench.tokens);
     free(bench.rates);
     return status;

@@ -21,6 +21,7 @@ static const struct {
                       "  runmodel plan --model model.gguf --set devices.cuda:0.memory=6GiB\n"},
     [COMMAND_BENCH] = {"Measures tokens per second on random tokens.",
                        "  runmodel bench --model model.gguf -p 512 -n 32\n"
+                       "  runmodel bench --model model.gguf --profile\n"
                        "  runmodel bench --model model.gguf -p 0 --depth 8192 --json\n"},
     [COMMAND_LOGITS] = {"Writes the logits after each token, as float32 [tokens, vocabulary].",
                         "  runmodel logits --model model.gguf --tokens 1,2,3 --out logits.npy\n"},

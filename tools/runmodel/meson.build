@@ -11,6 +11,7 @@ runmodel_sources = hub_sources + files(
   'logits.c',
   'main.c',
   'perplexity.c',
+  'profile.c',
   'program.c',
   'progress.c',
   'reports.c',

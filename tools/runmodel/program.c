@@ -45,8 +45,12 @@ static Exit apply_override(tandem_config *config, const Override *override) {
 
 Exit program_configure(Program *program) {
     const Arguments *arguments = &program->arguments;
-    program->options = (tandem_options){sizeof program->options, program, print_log, show_loading,
-                                        .trace = arguments->trace != NULL};
+    program->options = (tandem_options){sizeof program->options,
+                                        program,
+                                        print_log,
+                                        show_loading,
+                                        .trace = arguments->trace != NULL,
+                                        .profile = arguments->profile};
     program->loading = (Progress){.label = "loading"};
     tandem_error error;
     CHECK(outcome(arguments->config

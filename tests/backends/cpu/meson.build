@@ -24,6 +24,7 @@ unit_tests += {
       'test_limits.c',
       'test_numa.c',
       'test_pool.c',
+      'test_profile.c',
     ),
   },
 }
