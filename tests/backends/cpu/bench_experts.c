@@ -9,7 +9,7 @@
 
 #include "backends/buffer.h"
 #include "backends/cpu/cpu.h"
-#include "backends/cpu/frames.h"
+#include "tests/backends/cpu/plain_read.h"
 #include "tests/backends/cpu/samples.h"
 
 /* The shape of Qwen3-30B-A3B. */
@@ -25,7 +25,6 @@ enum {
 enum {
     ROUNDS = 41,
     OPS_PER_ROUND = 8,
-    LINE = 64,
 };
 
 typedef struct Bench {
@@ -124,56 +123,13 @@ static double time_experts(Bench *bench) {
     return (double)bench->expert_bytes * USED * OPS_PER_ROUND / (now(bench) - start);
 }
 
-/* A plain read loads one word of each cache line, so that nothing but memory holds it back. */
-typedef struct Reading {
-    int streams;     /* read side by side */
-    size_t prefetch; /* bytes ahead, or 0 */
-} Reading;
-
-static const Reading READINGS[] = {{1, 0},    {2, 0},    {4, 0},   {8, 0},   {16, 0},
-                                   {1, 2048}, {4, 1024}, {8, 512}, {16, 512}};
-
-typedef struct Sweep {
-    Reading reading;
-    const Team *team;
-    const ExpertMatrices *matrices;
-} Sweep;
-
-/* A worker's chunks are its part of each matrix, which lies on its node. Streams are a little under
- * a matrix apart, so that they fall in different sets of the cache. */
-static void read_shares(const void *context, int64_t chunk, int worker) {
-    (void)worker;
-    const Sweep *sweep = context;
-    const Team *team = sweep->team;
-    const Tensor *shape = &sweep->matrices->shape;
-    Reading reading = sweep->reading;
-    int groups = EXPERTS / reading.streams;
-    int owner = (int)(chunk / groups);
-    size_t bytes = tensor_bytes(shape);
-    const volatile uint8_t *data = sweep->matrices->addresses[chunk % groups * reading.streams];
-    size_t end = bytes / LINE * (owner + 1) / team->threads * LINE;
-    for (size_t offset = bytes / LINE * owner / team->threads * LINE; offset < end;
-         offset += LINE) {
-        for (int stream = 0; stream < reading.streams; stream++) {
-            const volatile uint8_t *line = data + stream * (bytes - 3 * LINE) + offset;
-            if (reading.prefetch) {
-                __builtin_prefetch((const void *)(line + reading.prefetch), 0, 2);
-            }
-            (void)*line;
-        }
-    }
-}
-
 static double time_reading(Bench *bench, Reading reading) {
-    Cpu *cpu = cpu_of_device(bench->device);
     int stack = bench->next_stack++ % (LAYERS * MATRICES);
-    Sweep sweep = {reading, &cpu->team,
-                   matrices_of(&bench->ops[stack / MATRICES], stack % MATRICES)};
+    const ExpertMatrices *matrices = matrices_of(&bench->ops[stack / MATRICES], stack % MATRICES);
+    size_t bytes = tensor_bytes(&matrices->shape);
     double start = now(bench);
-    pool_enter(cpu->pool);
-    pool_run(cpu->pool, read_shares, &sweep, EXPERTS / reading.streams * cpu->team.threads);
-    pool_leave(cpu->pool);
-    return (double)tensor_bytes(&sweep.matrices->shape) * EXPERTS / (now(bench) - start);
+    plain_read(bench->device, reading, matrices->addresses[0], bytes, EXPERTS);
+    return (double)bytes * EXPERTS / (now(bench) - start);
 }
 
 static int compare_doubles(const void *a, const void *b) {
@@ -196,16 +152,16 @@ static void print_spread(const char *name, const double values[ROUNDS], double s
 static void compare(Device *device, ElementType down_type) {
     Bench bench = {.device = device, .samples.random = {1}};
     make_layers(&bench, down_type);
-    double reads[COUNT_OF(READINGS)][ROUNDS];
+    double reads[READING_COUNT][ROUNDS];
     double experts[ROUNDS];
     for (int round = 0; round < ROUNDS; round++) {
-        for (size_t i = 0; i < COUNT_OF(READINGS); i++) {
+        for (size_t i = 0; i < READING_COUNT; i++) {
             reads[i][round] = time_reading(&bench, READINGS[i]);
         }
         experts[round] = time_experts(&bench);
     }
     size_t best = 0;
-    for (size_t i = 1; i < COUNT_OF(READINGS); i++) {
+    for (size_t i = 1; i < READING_COUNT; i++) {
         best = quartile(reads[i], 2) > quartile(reads[best], 2) ? i : best;
     }
     double shares[ROUNDS];

@@ -13,7 +13,10 @@ if cc.has_header('simde/x86/avx512/dpbusd.h', required: get_option('tests'))
   )
 endif
 
-executable('cpu-experts-bench', 'bench_experts.c', 'samples.c', dependencies: core_dependency)
+executable('cpu-experts-bench', 'bench_experts.c', 'plain_read.c', 'samples.c',
+  dependencies: core_dependency,
+)
+executable('cpu-limits', 'limits.c', 'int8_peak.c', 'plain_read.c', dependencies: core_dependency)
 
 unit_tests += {
   'cpu': {
