@@ -97,7 +97,7 @@ class Peer:
         ]
         if len(tests) != 1:
             raise Failure(f"`{finished.command}` gave {len(tests)} results for {measure}, not one")
-        self.build = tests[0].get("build_commit", "")
+        self.build = tests[0].get("build_commit", "").removeprefix("unknown")
         return float(tests[0]["samples_ts"][-1])
 
     def measure_speed(self, model: Path, settings: Settings, into: Run) -> None:
