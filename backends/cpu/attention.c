@@ -1,10 +1,10 @@
-/* Writing the KV cache, and attention over it. A chunk is some rows of one sequence with all the
+/* Attention over the KV cache. A chunk is some rows of one sequence with all the
  * query heads of one KV head, so keys and values are read once for them all, a page at a time. */
 #include <float.h>
 #include <math.h>
 #include <string.h>
 
-#include "backends/cpu/frames.h"
+#include "backends/cpu/kv_pages.h"
 
 enum {
     TILE_QUERIES = 64,
@@ -13,36 +13,6 @@ enum {
     MAX_SPLITS = 32,
     MIN_SPLIT_SIZE = 256,
 };
-
-static KvPage page_at(const KvCache *cache, const KvAddresses *at, int64_t row, int position,
-                      int head) {
-    int index = position / KV_PAGE_TOKENS;
-    size_t page = *integer_row(&at->pages, *integer_row(&at->page_starts, row) + index);
-    size_t offset = (page * cache->heads + head) * KV_PAGE_TOKENS * cache->head_size;
-    return (KvPage){(uint16_t *)cache->keys + offset, (uint16_t *)cache->values + offset,
-                    index * KV_PAGE_TOKENS};
-}
-
-static void write_row(const Kernels *kernels, const void *context, int64_t row) {
-    const KvWriteOp *op = context;
-    int size = op->cache.head_size;
-    int position = *integer_row(&op->at.positions, row);
-    int slot = position % KV_PAGE_TOKENS;
-    for (int head = 0; head < op->cache.heads; head++) {
-        KvPage page = page_at(&op->cache, &op->at, row, position, head);
-        uint16_t key[MAX_HEAD_SIZE];
-        kernels->encode_f16(float_row(&op->keys, row) + head * size, key, size);
-        for (int i = 0; i < size; i++) {
-            page.keys[i * KV_PAGE_TOKENS + slot] = key[i];
-        }
-        kernels->encode_f16(float_row(&op->values, row) + head * size, page.values + slot * size,
-                            size);
-    }
-}
-
-void kv_write_run(Cpu *cpu, const KvWriteOp *op) {
-    for_each_row(cpu, write_row, op, op->keys.rows, 2 * op->keys.columns);
-}
 
 /* Consecutive rows of one sequence. */
 typedef struct RowBlock {
@@ -184,11 +154,11 @@ static void attend_chunk(const void *context, int64_t chunk, int worker) {
     int begin = block->begin + split * block->split_size;
     int end = MIN(begin + block->split_size, block->end);
     for (int position = begin; position < end; position += KV_PAGE_TOKENS) {
-        KvPage page = page_at(&op->cache, &op->at, block->first_row, position, kv_head);
+        KvPage page = kv_page_at(&op->cache, &op->at, block->first_row, position, kv_head);
         if (position + KV_PAGE_TOKENS < end) {
-            KvPage next =
-                page_at(&op->cache, &op->at, block->first_row, position + KV_PAGE_TOKENS, kv_head);
-            page.ahead = next.keys - page.keys;
+            KvPage next = kv_page_at(&op->cache, &op->at, block->first_row,
+                                     position + KV_PAGE_TOKENS, kv_head);
+            page.ahead = (uint8_t *)next.keys - (uint8_t *)page.keys;
         }
         attention->kernels->attend(&tile, &page);
     }

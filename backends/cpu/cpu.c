@@ -162,6 +162,7 @@ static tandem_status choose_team(CpuDevice *self, const CpuSettings *settings,
     const char *reason = NULL;
     int threads = topology_choose_threads(cores, allowed_cpus(""), settings->threads, &reason);
     TRY(topology_seat(cores, threads, settings->numa, &self->cpu.team, error));
+    self->cpu.core_cache_bytes = cores->cache_bytes;
     self->report = (CpuReport){
         .physical_cores = cores->physical,
         .logical_cores = cores->logical,

@@ -7,13 +7,16 @@
 /* Bounds the workspace: more tokens than fill this many slots are taken in turns. */
 enum {
     MAX_SLOTS = 4096,
-    NO_SLOT = -1, /* for a choice of an expert that is left to another op */
+    RANGE_SIZE = 256, /* choices that one thread sorts */
+    NO_SLOT = -1,     /* for a choice of an expert that is left to another op */
 };
 
 typedef struct Turn {
     const ExpertsOp *op;
     int64_t first_token, tokens, slots;
-    int32_t *starts;         /* [experts + 1]: each expert's first slot */
+    int32_t *starts;      /* [experts + 1]: each expert's first slot */
+    int32_t *range_slots; /* [ranges, range_stride]: for each expert, a count and then a slot */
+    int64_t ranges, range_stride;
     int32_t *slot_of_choice; /* [tokens, used] */
     Job *jobs;               /* [experts] */
     float *scratch;
@@ -40,6 +43,9 @@ static Turn take_turn(const Cpu *cpu, const ExpertsOp *op, int64_t first_token,
 
     Turn turn = {.op = op, .first_token = first_token, .tokens = tokens, .slots = slots};
     turn.starts = workspace_take(workspace, (op->expert_count + 1) * sizeof(int32_t));
+    turn.ranges = (int64_t)divide_up(slots, RANGE_SIZE);
+    turn.range_stride = (int64_t)round_up(op->expert_count, DEVICE_ALIGNMENT / sizeof(int32_t));
+    turn.range_slots = workspace_take(workspace, turn.ranges * turn.range_stride * sizeof(int32_t));
     turn.slot_of_choice = workspace_take(workspace, slots * sizeof(int32_t));
     turn.jobs = workspace_take(workspace, op->expert_count * sizeof(Job));
     turn.scratch = jobs_take_scratch(cpu, workspace, any_floats, slots);
@@ -64,24 +70,37 @@ size_t experts_workspace_size(const Cpu *cpu, const ExpertsOp *op) {
     return workspace.used;
 }
 
-/* A counting sort, filled from the back, so that an expert's tokens stay in order. Returns the
- * number of slots that it filled. */
-static int32_t sort_choices(const Turn *turn) {
+/* Gives each choice in the range the next number of its expert. */
+static void number_choices(const void *context, int64_t range, int worker) {
+    (void)worker;
+    const Turn *turn = context;
     const ExpertsOp *op = turn->op;
     int64_t used = op->choices.columns;
-    memset(turn->starts, 0, (op->expert_count + 1) * sizeof(int32_t));
-    for (int64_t i = 0; i < turn->slots; i++) {
+    int32_t *next = turn->range_slots + range * turn->range_stride;
+    for (int64_t i = range * RANGE_SIZE; i < MIN((range + 1) * RANGE_SIZE, turn->slots); i++) {
         int32_t expert = integer_row(&op->choices, turn->first_token + i / used)[i % used];
-        turn->starts[expert] += op->gate.addresses[expert] != NULL;
+        turn->slot_of_choice[i] = op->gate.addresses[expert] ? next[expert]++ : NO_SLOT;
     }
-    for (int expert = 0; expert < op->expert_count; expert++) {
-        turn->starts[expert + 1] += turn->starts[expert];
+}
+
+/* A counting sort, in which an expert's tokens stay in order: numbering from zero counts them, and
+ * numbering from where they belong places them. Returns the number of slots that it filled. */
+static int32_t sort_choices(Cpu *cpu, const Turn *turn) {
+    memset(turn->range_slots, 0, turn->ranges * turn->range_stride * sizeof(int32_t));
+    pool_run(cpu->pool, number_choices, turn, turn->ranges);
+    int32_t filled = 0;
+    for (int expert = 0; expert < turn->op->expert_count; expert++) {
+        turn->starts[expert] = filled;
+        for (int64_t range = 0; range < turn->ranges; range++) {
+            int32_t *slot = &turn->range_slots[range * turn->range_stride + expert];
+            int32_t count = *slot;
+            *slot = filled;
+            filled += count;
+        }
     }
-    for (int64_t i = turn->slots - 1; i >= 0; i--) {
-        int32_t expert = integer_row(&op->choices, turn->first_token + i / used)[i % used];
-        turn->slot_of_choice[i] = op->gate.addresses[expert] ? --turn->starts[expert] : NO_SLOT;
-    }
-    return turn->starts[op->expert_count];
+    turn->starts[turn->op->expert_count] = filled;
+    pool_run(cpu->pool, number_choices, turn, turn->ranges);
+    return filled;
 }
 
 static Product expert_product(const ExpertMatrices *matrices, int expert, const Input *x,
@@ -166,7 +185,7 @@ static void run_slots(Cpu *cpu, const Turn *turn, int32_t filled) {
 void experts_run(Cpu *cpu, const ExpertsOp *op, void *workspace) {
     for (int64_t done = 0; done < op->x.rows;) {
         Turn turn = take_turn(cpu, op, done, &(Workspace){.data = workspace});
-        int32_t filled = sort_choices(&turn);
+        int32_t filled = sort_choices(cpu, &turn);
         if (filled > 0) {
             run_slots(cpu, &turn, filled);
         }

@@ -14,6 +14,7 @@ typedef struct Cpu {
     Kernels kernels;
     Pool *pool;
     Team team;
+    size_t core_cache_bytes; /* a core's share of the second level */
     Blas blas;
     _Atomic uint64_t blas_calls;
     Log log;

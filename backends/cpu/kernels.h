@@ -10,7 +10,7 @@ enum {
     STRIP_SIZE = SUPER_BLOCK_SIZE,
     STRIP_BLOCKS = STRIP_SIZE / BLOCK_SIZE,
     RUN_SIZE = 16,      /* the fewest weights that share a scale */
-    TILE_ROW_STEP = 32, /* no tier wastes lanes on a multiple of this many rows */
+    TILE_ROW_STEP = 32, /* whole vectors of rows in every tier */
     MAX_TILE_TOKENS = 256,
 };
 
@@ -79,18 +79,25 @@ static inline int64_t stream_start(const Tile *tile, int count, int stream) {
     return MIN(stream * length, tile->rows - length);
 }
 
-/* One head of one KV page, in F16. Keys are transposed, so that a vector holds several tokens. */
+/* One head of one KV page. Keys are transposed, so that a vector holds several tokens. In Q8_0,
+ * each matrix is of quants, and is followed by their scales. */
 typedef struct KvPage {
-    uint16_t *keys;   /* [head_size, KV_PAGE_TOKENS] */
-    uint16_t *values; /* [KV_PAGE_TOKENS, head_size] */
+    ElementType type; /* F16 or Q8_0 */
+    void *keys;       /* [head_size, KV_PAGE_TOKENS] */
+    void *values;     /* [KV_PAGE_TOKENS, head_size] */
     int position;     /* of its first slot */
-    ptrdiff_t ahead;  /* from these keys and values to those to prefetch */
+    ptrdiff_t ahead;  /* bytes from these keys and values to those to prefetch */
 } KvPage;
+
+/* F16, [head_size / BLOCK_SIZE, KV_PAGE_TOKENS] */
+static inline uint16_t *page_scales(void *quants, int head_size) {
+    return (uint16_t *)((int8_t *)quants + KV_PAGE_TOKENS * head_size);
+}
 
 /* A query's softmax over the positions seen so far. */
 typedef struct Softmax {
     int begin, end; /* the positions that it may see */
-    float maximum;  /* of the scores; starts at -FLT_MAX */
+    float maximum;  /* of the scores, or a little less; starts at -FLT_MAX */
     float total;    /* of exp(score - maximum) */
 } Softmax;
 
@@ -103,6 +110,7 @@ typedef struct AttentionTile {
 } AttentionTile;
 
 typedef struct Kernels {
+    int panel_rows; /* a tile of several tokens costs as much as the next multiple of this */
     /* By InputKind. Strip s of the token goes to strips[s * stride]. */
     void (*quantize[INPUT_FLOATS])(const float *x, int64_t count, Strip *strips, size_t stride);
     void (*multiply[WEIGHT_TYPE_COUNT])(const Tile *tile);

@@ -5,6 +5,7 @@ core_sources += files(
   'cpu.c',
   'experts.c',
   'host_memory.c',
+  'kv_pages.c',
   'matmul.c',
   'numa.c',
   'pool.c',

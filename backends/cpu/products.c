@@ -7,6 +7,7 @@ enum {
     WEIGHTS_PER_CHUNK = 256 * 1024,
     /* Memory bounds one token, and each new tile restarts the hardware's prefetching. */
     WEIGHTS_PER_LONE_TOKEN_CHUNK = 768 * 1024,
+    MIN_TILE_TOKENS = 64,
     CHUNKS_PER_THREAD = 4, /* at least, where the rows allow it */
     /* A multiple of this puts a tile's eight streams in one set of the first-level cache. */
     CLASHING_TILE_BYTES = 8 * 4096,
@@ -153,24 +154,38 @@ static void run_chunk(const void *context, int64_t chunk, int worker) {
     }
 }
 
-/* Our kernels give a row the same bits in any tile, so their tiles may follow the thread count.
- * OpenBLAS promises no such thing. */
+/* One token's tile has as many rows as keep the hardware's prefetching busy. */
+static int64_t lone_token_rows(const Tensor *weight, int64_t most) {
+    int64_t rows = MIN(WEIGHTS_PER_LONE_TOKEN_CHUNK / weight->columns, most);
+    rows = MAX(rows / TILE_ROW_STEP, 1) * TILE_ROW_STEP;
+    bool clashes = rows > TILE_ROW_STEP && rows * weight->row_stride % CLASHING_TILE_BYTES == 0;
+    return clashes ? rows - TILE_ROW_STEP : rows;
+}
+
+/* Every panel of rows reads all of a tile's activations, so those are kept to half of the core's
+ * own cache, unless that leaves too few tokens to repay unpacking the weights. */
+static int64_t most_tile_tokens(const Cpu *cpu, const Job *job) {
+    size_t token_bytes = divide_up(job->products[0].weight.columns, STRIP_SIZE) * sizeof(Strip);
+    size_t fitting = cpu->core_cache_bytes / 2 / token_bytes;
+    return job->uses_blas ? MAX_TILE_TOKENS : MIN(MAX(fitting, MIN_TILE_TOKENS), MAX_TILE_TOKENS);
+}
+
+/* Our kernels give a row the same bits in any tile, so their tiles may follow the thread count and
+ * the caches. OpenBLAS promises no such thing. */
 static void choose_tiles(Cpu *cpu, Job *job, int64_t region_rows) {
+    const Tensor *weight = &job->products[0].weight;
     bool any_floats = job->products[0].x->kind == INPUT_FLOATS ||
                       (job->gated && job->products[1].x->kind == INPUT_FLOATS);
     job->uses_blas =
         any_floats && job->tokens >= BLAS_MIN_TOKENS && blas_prepare(&cpu->blas, &cpu->log);
-    int64_t weights = job->tokens == 1 ? WEIGHTS_PER_LONE_TOKEN_CHUNK : WEIGHTS_PER_CHUNK;
-    int64_t rows = MIN(weights / job->products[0].weight.columns,
-                       region_rows / (cpu->team.threads * CHUNKS_PER_THREAD));
-    rows = MAX(rows / TILE_ROW_STEP, 1) * TILE_ROW_STEP;
-    if (job->tokens == 1 && rows > TILE_ROW_STEP &&
-        rows * job->products[0].weight.row_stride % CLASHING_TILE_BYTES == 0) {
-        rows -= TILE_ROW_STEP;
-    }
-    job->tile_rows = job->uses_blas ? BLAS_TILE_ROWS : rows;
-    size_t token_tiles = divide_up(job->tokens, MAX_TILE_TOKENS);
+    size_t token_tiles = divide_up(job->tokens, most_tile_tokens(cpu, job));
     job->tile_tokens = (int64_t)round_up(divide_up(job->tokens, token_tiles), 8);
+
+    int64_t most = region_rows / (cpu->team.threads * CHUNKS_PER_THREAD);
+    int64_t panels = MIN(WEIGHTS_PER_CHUNK / weight->columns, most) / cpu->kernels.panel_rows;
+    job->tile_rows = job->uses_blas     ? BLAS_TILE_ROWS
+                     : job->tokens == 1 ? lone_token_rows(weight, most)
+                                        : MAX(panels, 1) * cpu->kernels.panel_rows;
 }
 
 void jobs_run(Cpu *cpu, Job *jobs, size_t count, float *scratch) {

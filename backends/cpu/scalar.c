@@ -148,13 +148,23 @@ static void attend_slot(const AttentionTile *tile, const float *key, const float
     }
 }
 
+/* Value i of a slot's key or value, which is element `index` of its matrix. */
+static float page_value(ElementType type, void *matrix, int head_size, int index, int slot, int i) {
+    if (type == TYPE_F16) {
+        return f16_to_float(((const uint16_t *)matrix)[index]);
+    }
+    uint16_t scale = page_scales(matrix, head_size)[i / BLOCK_SIZE * KV_PAGE_TOKENS + slot];
+    return f16_to_float(scale) * (float)((const int8_t *)matrix)[index];
+}
+
 static void attend(const AttentionTile *tile, const KvPage *page) {
+    int size = tile->head_size;
     float key[MAX_HEAD_SIZE] = {0};
     float value[MAX_HEAD_SIZE] = {0};
     for (int slot = 0; slot < KV_PAGE_TOKENS; slot++) {
-        for (int i = 0; i < tile->head_size; i++) {
-            key[i] = f16_to_float(page->keys[i * KV_PAGE_TOKENS + slot]);
-            value[i] = f16_to_float(page->values[slot * tile->head_size + i]);
+        for (int i = 0; i < size; i++) {
+            key[i] = page_value(page->type, page->keys, size, i * KV_PAGE_TOKENS + slot, slot, i);
+            value[i] = page_value(page->type, page->values, size, slot * size + i, slot, i);
         }
         attend_slot(tile, key, value, page->position + slot);
     }
@@ -162,6 +172,7 @@ static void attend(const AttentionTile *tile, const KvPage *page) {
 
 void kernels_install_scalar(Kernels *kernels) {
     *kernels = (Kernels){
+        .panel_rows = TILE_ROW_STEP,
         .quantize[INPUT_BLOCKS] = quantize_blocks,
         .quantize[INPUT_SUPER_BLOCKS] = quantize_super_blocks,
         .encode_f16 = encode_f16,

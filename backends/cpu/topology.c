@@ -9,6 +9,7 @@ static bool load_cores_only(hwloc_topology_t topology) {
     hwloc_topology_set_all_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_NONE);
     hwloc_topology_set_type_filter(topology, HWLOC_OBJ_PACKAGE, HWLOC_TYPE_FILTER_KEEP_ALL);
     hwloc_topology_set_type_filter(topology, HWLOC_OBJ_CORE, HWLOC_TYPE_FILTER_KEEP_ALL);
+    hwloc_topology_set_type_filter(topology, HWLOC_OBJ_L2CACHE, HWLOC_TYPE_FILTER_KEEP_ALL);
     /* A node that is part of a package hangs from a group. */
     hwloc_topology_set_type_filter(topology, HWLOC_OBJ_GROUP, HWLOC_TYPE_FILTER_KEEP_STRUCTURE);
     /* That component would move the calling thread to every CPU in turn. */
@@ -97,6 +98,20 @@ static void read_model(hwloc_topology_t topology, Cores *cores) {
     }
 }
 
+/* The smallest, where cores differ or share one. */
+static size_t read_core_cache(hwloc_topology_t topology, hwloc_const_bitmap_t mask) {
+    size_t smallest = 0;
+    hwloc_obj_t cache = NULL;
+    while ((cache = hwloc_get_next_obj_covering_cpuset_by_type(topology, mask, HWLOC_OBJ_L2CACHE,
+                                                               cache))) {
+        int sharers =
+            hwloc_get_nbobjs_inside_cpuset_by_type(topology, cache->cpuset, HWLOC_OBJ_CORE);
+        size_t share = cache->attr->cache.size / MAX(sharers, 1);
+        smallest = smallest ? MIN(smallest, share) : share;
+    }
+    return smallest ? smallest : 512 * KIB;
+}
+
 static tandem_status read_cores(hwloc_topology_t topology, hwloc_bitmap_t mask, const CpuSet *list,
                                 Cores *cores, tandem_error *error) {
     if (load_cores_only(topology)) {
@@ -113,6 +128,7 @@ static tandem_status read_cores(hwloc_topology_t topology, hwloc_bitmap_t mask, 
     }
     order_places(cores);
     read_model(topology, cores);
+    cores->cache_bytes = read_core_cache(topology, mask);
     hwloc_bitmap_list_snprintf(cores->numbers, sizeof cores->numbers, mask);
     cores->bindable = hwloc_topology_is_thissystem(topology);
     return TANDEM_OK;

@@ -15,8 +15,9 @@ typedef struct Place {
 typedef struct Cores {
     int physical, logical, nodes; /* within the list, or else the calling thread's affinity mask */
     bool listed;
-    bool masked;   /* the mask leaves some out */
-    bool bindable; /* false if hwloc was told to describe another machine */
+    bool masked;        /* the mask leaves some out */
+    bool bindable;      /* false if hwloc was told to describe another machine */
+    size_t cache_bytes; /* a core's share of the second level; a common size if it is unknown */
     char model[128];
     char numbers[256]; /* "0-7,16" */
     /* [logical], in the order in which threads take them: whole cores first, nodes in turn. */

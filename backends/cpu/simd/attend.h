@@ -1,5 +1,5 @@
-/* Attention to one page, four queries at a time. Scores and weighted values are the same small
- * product: four rows of floats by an F16 matrix, two vectors wide. */
+/* Attention to one page, a bundle of queries at a time. Scores and weighted values are the same
+ * small product: a few rows of floats by a band of the page's matrix, two vectors wide. */
 #pragma once
 
 #include "backends/cpu/kernels.h"
@@ -7,39 +7,56 @@
 #include "base/arithmetic.h"
 
 enum {
-    BUNDLE_SIZE = 4,
+    NARROW_BUNDLE = 4,
+    WIDE_BUNDLE = REGISTERS / 4,
     BAND_VECTORS = 2,
     BAND_WIDTH = BAND_VECTORS * LANES,
     PAGE_VECTORS = KV_PAGE_TOKENS / LANES,
+    /* Scores may pass a softmax's maximum by this much, so that its sums are seldom scaled again.
+     */
+    MAXIMUM_SLACK = 4,
 };
 
-/* Consecutive queries that see the same slots. With fewer than four, the last one is repeated. */
+/* Consecutive queries that see the same slots. */
 typedef struct Bundle {
     int first, count;
     int begin, end; /* slots */
+    /* Constants: */
+    ElementType type;
+    int size; /* the last query is repeated to make this many */
 } Bundle;
 
-/* `width` columns of rows `begin` to `end` of an F16 matrix. */
+/* `width` columns of rows `begin` to `end` of a matrix of halves or quants. */
 typedef struct Band {
-    const uint16_t *halves;
-    int stride, begin, end, width;
+    const void *matrix;
+    int column, stride, begin, end, width;
     ptrdiff_t ahead; /* see KvPage */
 } Band;
 
-typedef Floats BandSums[BUNDLE_SIZE][BAND_VECTORS];
+typedef Floats BandSums[WIDE_BUNDLE][BAND_VECTORS];
+typedef float PageRows[WIDE_BUNDLE][KV_PAGE_TOKENS];
+
+INLINE int member(Bundle bundle, int q) {
+    return bundle.first + MIN(q, bundle.count - 1);
+}
 
 /* sums[q] += factors[q][i] * row i, for each row */
-INLINE void add_band(Band band, const float *const factors[BUNDLE_SIZE], BandSums sums) {
-    const uint16_t *row = band.halves + band.begin * band.stride;
-    for (int64_t i = band.begin; i < band.end; i++, row += band.stride) {
+INLINE void add_band(Bundle bundle, Band band, const float *const factors[], BandSums sums) {
+    int64_t element = bundle.type == TYPE_F16 ? sizeof(uint16_t) : sizeof(int8_t);
+    const int8_t *row =
+        (const int8_t *)band.matrix + (band.begin * band.stride + band.column) * element;
+    TWICE
+    for (int64_t i = band.begin; i < band.end; i++, row += band.stride * element) {
         prefetch(row + band.ahead);
         Floats values[BAND_VECTORS];
         UNROLLED
         for (int v = 0; v < BAND_VECTORS; v++) {
-            values[v] = load_halves(row + v * LANES, band.width - v * LANES, false);
+            values[v] = bundle.type == TYPE_F16 ? load_halves((const uint16_t *)row + v * LANES,
+                                                              band.width - v * LANES, false)
+                                                : load_quants(row + v * LANES);
         }
         UNROLLED
-        for (int q = 0; q < BUNDLE_SIZE; q++) {
+        for (int q = 0; q < bundle.size; q++) {
             UNROLLED
             for (int v = 0; v < BAND_VECTORS; v++) {
                 sums[q][v] = multiply_add(spread(factors[q][i]), values[v], sums[q][v]);
@@ -48,101 +65,169 @@ INLINE void add_band(Band band, const float *const factors[BUNDLE_SIZE], BandSum
     }
 }
 
-INLINE int member(Bundle bundle, int q) {
-    return MIN(q, bundle.count - 1);
+/* Of a block of the head, for the slots from `slot` on. */
+INLINE Floats load_scales(void *quants, int head_size, int block, int slot, ptrdiff_t ahead) {
+    const uint16_t *scales = page_scales(quants, head_size) + block * KV_PAGE_TOKENS + slot;
+    prefetch((const int8_t *)scales + ahead);
+    return load_f16(scales);
 }
 
-INLINE void score_page(const AttentionTile *tile, const KvPage *page, Bundle bundle,
-                       float scores[BUNDLE_SIZE][KV_PAGE_TOKENS]) {
-    const float *queries[BUNDLE_SIZE];
+/* Adds the products with keys' values from `begin` to `end`, which in Q8_0 are one block. */
+INLINE void add_scores(const AttentionTile *tile, const KvPage *page, Bundle bundle, int begin,
+                       int end, PageRows scores) {
+    const float *queries[WIDE_BUNDLE] = {0};
     UNROLLED
-    for (int q = 0; q < BUNDLE_SIZE; q++) {
-        queries[q] = tile->queries + (bundle.first + member(bundle, q)) * tile->head_size;
+    for (int q = 0; q < bundle.size; q++) {
+        queries[q] = tile->queries + member(bundle, q) * tile->head_size;
     }
-    for (int slot = 0; slot < KV_PAGE_TOKENS; slot += BAND_WIDTH) {
+    for (int first = 0; first < KV_PAGE_TOKENS; first += BAND_WIDTH) {
         BandSums sums = {0};
-        Band keys = {page->keys + slot, KV_PAGE_TOKENS, 0,
-                     tile->head_size,   BAND_WIDTH,     page->ahead};
-        add_band(keys, queries, sums);
+        Band keys = {page->keys, first, KV_PAGE_TOKENS, begin, end, BAND_WIDTH, page->ahead};
+        add_band(bundle, keys, queries, sums);
         UNROLLED
         for (int v = 0; v < BAND_VECTORS; v++) {
-            Ints slots = lane_numbers() + (slot + v * LANES);
-            Ints seen = (slots >= bundle.begin) & (slots < bundle.end);
+            int slot = first + v * LANES;
+            Floats scales = bundle.type == TYPE_F16
+                                ? spread(1)
+                                : load_scales(page->keys, tile->head_size, begin / BLOCK_SIZE, slot,
+                                              page->ahead);
             UNROLLED
-            for (int q = 0; q < BUNDLE_SIZE; q++) {
-                store_floats(scores[q] + slot + v * LANES,
-                             choose(seen, sums[q][v], spread(-__builtin_inff())), LANES);
+            for (int q = 0; q < bundle.size; q++) {
+                float *score = scores[q] + slot;
+                store_floats(score,
+                             begin == 0
+                                 ? sums[q][v] * scales
+                                 : multiply_add(sums[q][v], scales, load_floats(score, LANES)),
+                             LANES);
             }
         }
     }
 }
 
-/* Turns scores into weights. Returns the factor by which the earlier ones fade. */
-INLINE float update_softmax(Softmax *softmax, float scores[KV_PAGE_TOKENS]) {
-    Floats maximum = spread(softmax->maximum);
-    UNROLLED
-    for (int v = 0; v < PAGE_VECTORS; v++) {
-        maximum = larger_floats(load_floats(scores + v * LANES, LANES), maximum);
+static void hide_unseen(int begin, int end, float scores[KV_PAGE_TOKENS]) {
+    for (int slot = 0; slot < KV_PAGE_TOKENS; slot += LANES) {
+        Ints slots = lane_numbers() + slot;
+        Floats seen = choose((slots >= begin) & (slots < end), load_floats(scores + slot, LANES),
+                             spread(-__builtin_inff()));
+        store_floats(scores + slot, seen, LANES);
     }
+}
+
+/* Moves a query's maximum up to the largest of the lanes, and fades what it has summed so far. */
+static void raise_maximum(const AttentionTile *tile, int query, Floats largest) {
     UNROLLED
     for (int distance = LANES / 2; distance > 0; distance /= 2) {
-        maximum = larger_floats(maximum, (Floats)permute((Ints)maximum, lane_numbers() ^ distance));
+        largest = larger_floats(largest, (Floats)permute((Ints)largest, lane_numbers() ^ distance));
     }
+    Softmax *softmax = &tile->softmaxes[query];
+    Floats fading = exponential(softmax->maximum - largest);
+    softmax->maximum = largest[0];
+    softmax->total *= fading[0];
+    float *sums = tile->sums + query * tile->head_size;
+    for (int i = 0; i < tile->head_size; i += LANES) {
+        int left = tile->head_size - i;
+        store_floats(sums + i, load_floats(sums + i, left) * fading, left);
+    }
+}
+
+/* Turns scores into weights. */
+INLINE void update_softmax(const AttentionTile *tile, int query, float scores[KV_PAGE_TOKENS]) {
+    Softmax *softmax = &tile->softmaxes[query];
+    Floats largest = load_floats(scores, LANES);
+    UNROLLED
+    for (int v = 1; v < PAGE_VECTORS; v++) {
+        largest = larger_floats(load_floats(scores + v * LANES, LANES), largest);
+    }
+    if (any_greater(largest, spread(softmax->maximum) + (float)MAXIMUM_SLACK)) {
+        raise_maximum(tile, query, largest);
+    }
+    Floats maximum = spread(softmax->maximum);
     Floats total = {0};
     UNROLLED
     for (int v = 0; v < PAGE_VECTORS; v++) {
         Floats weights = exponential(load_floats(scores + v * LANES, LANES) - maximum);
         store_floats(scores + v * LANES, weights, LANES);
-        total += weights;
+        total = v == 0 ? weights : total + weights;
     }
-    float fading = exponential(softmax->maximum - maximum)[0];
-    softmax->maximum = maximum[0];
-    softmax->total = softmax->total * fading + sum_of_lanes(total);
-    return fading;
+    softmax->total += sum_of_lanes(total);
 }
 
-/* totals[q] = fadings[q] * totals[q] + the weighted values, in the band's columns */
-INLINE void add_values(Band values, const float *const weights[BUNDLE_SIZE], const float *fadings,
-                       float *const totals[BUNDLE_SIZE], int column) {
-    BandSums sums;
+/* Adds the weighted values to the queries' sums, in the band's columns. */
+INLINE void add_values(const AttentionTile *tile, Bundle bundle, Band values, PageRows weights) {
+    BandSums sums = {0};
+    const float *factors[WIDE_BUNDLE] = {0};
     UNROLLED
-    for (int i = 0; i < BUNDLE_SIZE * BAND_VECTORS; i++) {
-        int q = i / BAND_VECTORS;
-        int offset = i % BAND_VECTORS * LANES;
-        sums[q][i % BAND_VECTORS] =
-            load_floats(totals[q] + column + offset, values.width - offset) * fadings[q];
+    for (int q = 0; q < bundle.size; q++) {
+        factors[q] = weights[q];
     }
-    add_band(values, weights, sums);
+    add_band(bundle, values, factors, sums);
     UNROLLED
-    for (int i = 0; i < BUNDLE_SIZE * BAND_VECTORS; i++) {
-        int q = i / BAND_VECTORS;
-        int offset = i % BAND_VECTORS * LANES;
-        store_floats(totals[q] + column + offset, sums[q][i % BAND_VECTORS], values.width - offset);
+    for (int q = 0; q < bundle.size; q++) {
+        UNROLLED
+        for (int v = 0; v < BAND_VECTORS; v++) {
+            float *total =
+                tile->sums + member(bundle, q) * tile->head_size + values.column + v * LANES;
+            int left = values.width - v * LANES;
+            if (q < bundle.count) {
+                store_floats(total, load_floats(total, left) + sums[q][v], left);
+            }
+        }
     }
 }
 
-static void attend_bundle(const AttentionTile *tile, const KvPage *page, Bundle bundle) {
-    float scores[BUNDLE_SIZE][KV_PAGE_TOKENS];
-    score_page(tile, page, bundle, scores);
+INLINE void add_f16_values(const AttentionTile *tile, Bundle bundle, Band values,
+                           PageRows weights) {
+    for (; values.column + BAND_WIDTH <= tile->head_size; values.column += BAND_WIDTH) {
+        add_values(tile, bundle, values, weights);
+    }
+    if (values.column < tile->head_size) {
+        values.width = tile->head_size - values.column;
+        add_values(tile, bundle, values, weights);
+    }
+}
+
+/* Each block's scales go into the weights, which are far fewer than its quants. */
+INLINE void add_q8_0_values(const AttentionTile *tile, const KvPage *page, Bundle bundle,
+                            Band values, PageRows weights) {
+    for (int block = 0; block < tile->head_size / BLOCK_SIZE; block++) {
+        PageRows scaled;
+        UNROLLED
+        for (int slot = 0; slot < KV_PAGE_TOKENS; slot += LANES) {
+            Floats scales = load_scales(page->values, tile->head_size, block, slot, page->ahead);
+            UNROLLED
+            for (int q = 0; q < bundle.size; q++) {
+                store_floats(scaled[q] + slot, load_floats(weights[q] + slot, LANES) * scales,
+                             LANES);
+            }
+        }
+        ROLLED
+        for (int band = 0; band < BLOCK_SIZE / BAND_WIDTH; band++, values.column += BAND_WIDTH) {
+            add_values(tile, bundle, values, scaled);
+        }
+    }
+}
+
+INLINE void attend_bundle(const AttentionTile *tile, const KvPage *page, Bundle bundle) {
     int size = tile->head_size;
-    float fadings[BUNDLE_SIZE];
-    const float *weights[BUNDLE_SIZE];
-    float *totals[BUNDLE_SIZE];
-    for (int q = 0; q < BUNDLE_SIZE; q++) {
-        int query = bundle.first + member(bundle, q);
-        fadings[q] = q == member(bundle, q) ? update_softmax(&tile->softmaxes[query], scores[q])
-                                            : fadings[q - 1];
-        weights[q] = scores[member(bundle, q)];
-        totals[q] = tile->sums + query * size;
+    _Alignas(CACHE_LINE) PageRows scores;
+    if (bundle.type == TYPE_F16) {
+        add_scores(tile, page, bundle, 0, size, scores);
     }
-    Band values = {page->values, size, bundle.begin, bundle.end, BAND_WIDTH, page->ahead};
-    int column = 0;
-    for (; column + BAND_WIDTH <= size; column += BAND_WIDTH, values.halves += BAND_WIDTH) {
-        add_values(values, weights, fadings, totals, column);
+    for (int begin = 0; bundle.type != TYPE_F16 && begin < size; begin += BLOCK_SIZE) {
+        add_scores(tile, page, bundle, begin, begin + BLOCK_SIZE, scores);
     }
-    if (column < size) {
-        values.width = size - column;
-        add_values(values, weights, fadings, totals, column);
+    ROLLED
+    for (int q = 0; q < bundle.count; q++) {
+        if (bundle.end - bundle.begin < KV_PAGE_TOKENS) {
+            hide_unseen(bundle.begin, bundle.end, scores[q]);
+        }
+        update_softmax(tile, bundle.first + q, scores[q]);
+    }
+    Band values = {page->values, 0, size, bundle.begin, bundle.end, BAND_WIDTH, page->ahead};
+    if (bundle.type == TYPE_F16) {
+        add_f16_values(tile, bundle, values, scores);
+    } else {
+        add_q8_0_values(tile, page, bundle, values, scores);
     }
 }
 
@@ -152,17 +237,33 @@ INLINE Bundle bundle_of_one(const AttentionTile *tile, const KvPage *page, int q
                     MIN(softmax->end - page->position, KV_PAGE_TOKENS)};
 }
 
-static void attend(const AttentionTile *tile, const KvPage *page) {
+INLINE void attend_bundles(ElementType type, const AttentionTile *tile, const KvPage *page) {
     for (int query = 0; query < tile->count;) {
         Bundle bundle = bundle_of_one(tile, page, query++);
-        for (; query < tile->count && bundle.count < BUNDLE_SIZE; query++, bundle.count++) {
+        for (; query < tile->count && bundle.count < WIDE_BUNDLE; query++, bundle.count++) {
             Bundle next = bundle_of_one(tile, page, query);
             if (next.begin != bundle.begin || next.end != bundle.end) {
                 break;
             }
         }
-        if (bundle.begin < bundle.end) {
+        bundle.type = type;
+        if (bundle.begin >= bundle.end) {
+            continue;
+        }
+        if (bundle.count <= NARROW_BUNDLE || WIDE_BUNDLE == NARROW_BUNDLE) {
+            bundle.size = NARROW_BUNDLE;
+            attend_bundle(tile, page, bundle);
+        } else {
+            bundle.size = WIDE_BUNDLE;
             attend_bundle(tile, page, bundle);
         }
+    }
+}
+
+static void attend(const AttentionTile *tile, const KvPage *page) {
+    if (page->type == TYPE_F16) {
+        attend_bundles(TYPE_F16, tile, page);
+    } else {
+        attend_bundles(TYPE_Q8_0, tile, page);
     }
 }

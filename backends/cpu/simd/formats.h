@@ -1,6 +1,6 @@
 /* How each block format unpacks. A lane is a row of weights: the same block of LANES rows is read
  * transposed, after which unpacking is plain bit arithmetic, at any width, and no sum need cross
- * lanes. A quad is four consecutive quants of each row, as unsigned bytes. */
+ * lanes. A quad is four consecutive quants of each row, as add_byte_products takes them. */
 #pragma once
 
 #include <stddef.h>
@@ -14,6 +14,7 @@ enum {
     MAX_GROUPS = STRIP_SIZE / RUN_SIZE,
     LOW_NIBBLES = 0x0f0f0f0f,
     FIFTH_BITS = 0x10101010,
+    BYTE_ZERO = SIGNED_WEIGHTS ? 0 : 128, /* of quants that fill a byte */
 };
 
 typedef struct Rows {
@@ -31,21 +32,22 @@ typedef struct Block {
 } Block;
 
 /* value = scale * (quant - zero) + minimum. In a super-block, the two terms are also multiplied by
- * small integers that belong to the value's group. */
+ * small integers that belong to the value's group, and a zero is given as a minimum. */
 typedef struct Scales {
     Floats scale, minimum;
 } Scales;
 
 typedef struct GroupScales {
     Words scales[MAX_GROUPS];       /* see multiplier() */
-    Words minimums[MAX_GROUPS / 2]; /* of two groups, in 16 bits each; with a zero, the scales */
+    Words minimums[MAX_GROUPS / 2]; /* of two groups, in 16 bits each */
 } GroupScales;
 
 typedef struct Format {
     int block_size, block_bytes;
     int group_size;
     int bits; /* of a quant */
-    int zero; /* the quant that means zero; 0 if there is a minimum instead */
+    int zero; /* the quant that means zero */
+    bool has_minimum;
     /* Called first. Only super-blocks fill `groups`. */
     Scales (*scales)(Block *block, GroupScales *groups);
     /* Called for each quad, in the order of quad_at. */
@@ -58,14 +60,15 @@ INLINE int quad_at(const Format *format, int step) {
                              : step;
 }
 
-/* A byte of each lane as a factor for the sums of add_byte_products: in all 32 bits with VNNI, or
- * else in each 16. */
+/* A byte of each lane as a factor for the sums of add_byte_products: a float with VNNI, or else an
+ * integer in each 16 bits. */
 INLINE Words multiplier(Words bytes, int byte, bool is_signed) {
-    if (!is_signed) {
-        return pick_bytes(bytes, byte, NO_BYTE, TIER_VNNI ? NO_BYTE : byte, NO_BYTE);
-    }
     Words high = pick_bytes(bytes, NO_BYTE, byte, NO_BYTE, byte);
-    return TIER_VNNI ? (Words)((Ints)high >> 24) : (Words)((Shorts)high >> 8);
+    Words low = pick_bytes(bytes, byte, NO_BYTE, TIER_VNNI ? NO_BYTE : byte, NO_BYTE);
+    if (TIER_VNNI) {
+        return (Words)floats_of(is_signed ? (Ints)high >> 24 : (Ints)low);
+    }
+    return is_signed ? (Words)((Shorts)high >> 8) : low;
 }
 
 /* Not an initializer, which would clear the words. */
@@ -108,7 +111,7 @@ INLINE Scales leading_scale(Block *block, GroupScales *groups) {
 }
 
 INLINE Words quad_q8_0(Block *block, int index) {
-    return field_word(block, offsetof(BlockQ8_0, quants), index, true) ^ 0x80808080U;
+    return field_word(block, offsetof(BlockQ8_0, quants), index, true) ^ BYTE_ZERO * 0x01010101U;
 }
 
 INLINE Words quad_of_nibbles(Block *block, size_t offset, int index) {
@@ -199,7 +202,8 @@ INLINE Scales scales_q6_k(Block *block, GroupScales *groups) {
     }
     Words tail[4];
     read_16_bytes(block, sizeof(BlockQ6_K) - 16, tail);
-    return (Scales){.scale = floats_of_f16(tail[3] >> 16)};
+    Floats scale = floats_of_f16(tail[3] >> 16);
+    return (Scales){scale, scale * -32.0F};
 }
 
 /* Runs that share words come together, so that few words are live at once. */
@@ -215,11 +219,13 @@ INLINE Words quad_q6_k(Block *block, int index) {
     return nibbles(low, quarter / 2) | (move_bits(high, quarter * 2, 4) & 0x30303030);
 }
 
-static const Format FORMAT_Q8_0 = {32, sizeof(BlockQ8_0), 32, 8, 128, leading_scale, quad_q8_0};
-static const Format FORMAT_Q4_0 = {32, sizeof(BlockQ4_0), 32, 4, 8, leading_scale, quad_q4_0};
-static const Format FORMAT_Q5_0 = {32, sizeof(BlockQ5_0), 32, 5, 16, scales_q5_0, quad_q5_0};
-static const Format FORMAT_Q5_1 = {32, sizeof(BlockQ5_1), 32, 5, 0, scales_q5_1, quad_q5_1};
-static const Format FORMAT_Q4_K = {256, sizeof(BlockQ4_K), 32, 4, 0, scales_q4_k, quad_q4_k};
-static const Format FORMAT_Q5_K = {256, sizeof(BlockQ5_K), 32, 5, 0, scales_q4_k, quad_q5_k};
-static const Format FORMAT_Q6_K = {256, sizeof(BlockQ6_K), 16,        6,
-                                   32,  scales_q6_k,       quad_q6_k, RUN_ORDER_Q6_K};
+/* clang-format off */
+static const Format /*  size, bytes,             group, bits, zero, has_minimum, ... */
+    FORMAT_Q8_0 = { 32, sizeof(BlockQ8_0), 32, 8, BYTE_ZERO, false, leading_scale, quad_q8_0},
+    FORMAT_Q4_0 = { 32, sizeof(BlockQ4_0), 32, 4,  8, false, leading_scale, quad_q4_0},
+    FORMAT_Q5_0 = { 32, sizeof(BlockQ5_0), 32, 5, 16, false, scales_q5_0, quad_q5_0},
+    FORMAT_Q5_1 = { 32, sizeof(BlockQ5_1), 32, 5,  0, true,  scales_q5_1, quad_q5_1},
+    FORMAT_Q4_K = {256, sizeof(BlockQ4_K), 32, 4,  0, true,  scales_q4_k, quad_q4_k},
+    FORMAT_Q5_K = {256, sizeof(BlockQ5_K), 32, 5,  0, true,  scales_q4_k, quad_q5_k},
+    FORMAT_Q6_K = {256, sizeof(BlockQ6_K), 16, 6,  0, true,  scales_q6_k, quad_q6_k, RUN_ORDER_Q6_K};
+/* clang-format on */

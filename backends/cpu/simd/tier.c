@@ -2,9 +2,18 @@
  * point by TIER_INSTALL. Nothing here may run before tier_choose has found the CPU fit for it. */
 #include "backends/cpu/simd/attend.h"
 #include "backends/cpu/simd/floats.h"
-#include "backends/cpu/simd/quantized.h"
+#include "backends/cpu/simd/panels.h"
 #include "backends/cpu/simd/rounding.h"
+#include "backends/cpu/simd/streams.h"
 #include "backends/cpu/tiers.h"
+
+INLINE void multiply_quantized(const Format *format, const Tile *tile) {
+    if (tile->tokens == 1) {
+        multiply_one_token(format, tile);
+    } else {
+        multiply_many_tokens(format, tile);
+    }
+}
 
 static void multiply_f32(const Tile *tile) {
     multiply_floats(TYPE_F32, tile);
@@ -47,6 +56,7 @@ static void multiply_q6_k(const Tile *tile) {
 }
 
 void TIER_INSTALL(Kernels *kernels) {
+    kernels->panel_rows = PANEL_ROWS;
     kernels->multiply[TYPE_F32] = multiply_f32;
     kernels->multiply[TYPE_F16] = multiply_f16;
     kernels->multiply[TYPE_BF16] = multiply_bf16;

@@ -21,21 +21,35 @@
 #define UNROLLED _Pragma("GCC unroll 64")
 #endif
 #define ROLLED _Pragma("GCC unroll 1")
+#define TWICE _Pragma("GCC unroll 2")
 /* Computes a value here. Left alone, compilers reorder integer sums until registers run out. */
 #define SETTLE(vector) __asm__ volatile("" : : "v"(vector))
 /* Keeps a value in a register, where it would be loaded again for each use. */
 #define HOLD(vector) __asm__("" : "+v"(vector))
+/* Reads memory again from here on. Left alone, compilers keep it in registers that loops need. */
+#define RELOAD() __asm__ volatile("" : : : "memory")
 #else
 #define INLINE static inline
 #define UNROLLED
 #define ROLLED
+#define TWICE
 #define SETTLE(vector) (void)0
 #define HOLD(vector) (void)0
+#define RELOAD() (void)0
+#endif
+
+/* GCC surrounds the intrinsics that add to a register with copies of it. */
+#if defined(__clang__) || defined(TIER_EMULATED)
+#define WRITES_ASSEMBLY 0
+#else
+#define WRITES_ASSEMBLY 1
 #endif
 
 enum {
     VECTOR_BYTES = TIER_BITS / 8,
     LANES = VECTOR_BYTES / 4,
+    REGISTERS = TIER_BITS == 256 ? 16 : 32,
+    SIGNED_WEIGHTS = false, /* in add_byte_products */
     CACHE_LINE = 64,
     NO_BYTE = 0x80, /* for pick_bytes */
 };

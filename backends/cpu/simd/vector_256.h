@@ -14,6 +14,11 @@ INLINE Floats larger_floats(Floats a, Floats b) {
     return (Floats)_mm256_max_ps((__m256)a, (__m256)b);
 }
 
+/* Whether a > b in any lane. */
+INLINE bool any_greater(Floats a, Floats b) {
+    return _mm256_movemask_ps((__m256)(a > b)) != 0;
+}
+
 INLINE Ints larger_ints(Ints a, Ints b) {
     return (Ints)_mm256_max_epi32((__m256i)a, (__m256i)b);
 }
@@ -32,6 +37,11 @@ INLINE Floats load_f16(const uint16_t halves[LANES]) {
 
 INLINE Floats load_bf16(const uint16_t halves[LANES]) {
     return (Floats)((Words)_mm256_cvtepu16_epi32(load_16_bytes(halves)) << 16);
+}
+
+INLINE Floats load_quants(const int8_t quants[LANES]) {
+    __m256i ints = _mm256_cvtepi8_epi32(_mm_loadl_epi64((const void *)quants));
+    return (Floats)_mm256_cvtepi32_ps(ints);
 }
 
 INLINE void store_f16(uint16_t halves[LANES], Floats vector) {
@@ -105,9 +115,20 @@ INLINE Ints dot_shorts(Words a, Words b) {
 
 /* The weights are unsigned, and x is signed. */
 INLINE Products add_byte_products(Products sums, Words weights, Words x) {
-#if TIER_VNNI
+#if TIER_VNNI && WRITES_ASSEMBLY
+    __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(weights), "x"(x));
+    return sums;
+#elif TIER_VNNI
     return (Products)_mm256_dpbusd_avx_epi32((__m256i)sums, (__m256i)weights, (__m256i)x);
 #else
     return sums + (Products)_mm256_maddubs_epi16((__m256i)weights, (__m256i)x);
+#endif
+}
+
+INLINE Ints add_short_products(Ints sums, Words a, Words b) {
+#if TIER_VNNI
+    return (Ints)_mm256_dpwssd_avx_epi32((__m256i)sums, (__m256i)a, (__m256i)b);
+#else
+    return sums + dot_shorts(a, b);
 #endif
 }

@@ -13,6 +13,10 @@ INLINE Floats larger_floats(Floats a, Floats b) {
     return (Floats)_mm512_max_ps((__m512)a, (__m512)b);
 }
 
+INLINE bool any_greater(Floats a, Floats b) {
+    return _mm512_cmp_ps_mask((__m512)a, (__m512)b, _CMP_GT_OQ) != 0;
+}
+
 INLINE Ints larger_ints(Ints a, Ints b) {
     return (Ints)_mm512_max_epi32((__m512i)a, (__m512i)b);
 }
@@ -31,6 +35,10 @@ INLINE Floats load_f16(const uint16_t halves[LANES]) {
 
 INLINE Floats load_bf16(const uint16_t halves[LANES]) {
     return (Floats)((Words)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)halves)) << 16);
+}
+
+INLINE Floats load_quants(const int8_t quants[LANES]) {
+    return __builtin_convertvector((Ints)_mm512_cvtepi8_epi32(load_16_bytes(quants)), Floats);
 }
 
 INLINE void store_f16(uint16_t halves[LANES], Floats vector) {
@@ -92,9 +100,20 @@ INLINE Ints dot_shorts(Words a, Words b) {
 }
 
 INLINE Products add_byte_products(Products sums, Words weights, Words x) {
-#if TIER_VNNI
+#if TIER_VNNI && WRITES_ASSEMBLY
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(weights), "v"(x));
+    return sums;
+#elif TIER_VNNI
     return (Products)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)weights, (__m512i)x);
 #else
     return sums + (Products)_mm512_maddubs_epi16((__m512i)weights, (__m512i)x);
+#endif
+}
+
+INLINE Ints add_short_products(Ints sums, Words a, Words b) {
+#if TIER_VNNI
+    return (Ints)_mm512_dpwssd_epi32((__m512i)sums, (__m512i)a, (__m512i)b);
+#else
+    return sums + dot_shorts(a, b);
 #endif
 }

@@ -117,10 +117,12 @@ void bench_kernels(const Kernels *kernels) {
     for (ElementType type = 0; type < WEIGHT_TYPE_COUNT; type++) {
         bench_type(&bench, type);
     }
-    for (int size = 64; size <= 128; size *= 2) {
+    for (int i = 0; i < 4; i++) {
+        ElementType type = i < 2 ? TYPE_F16 : TYPE_Q8_0;
+        int size = i % 2 ? 128 : 64;
         bench.queries = sample_queries(&samples, 32, size);
-        bench.page = sample_page(&samples, size, 0);
-        printf("  attend, heads of %-8d %6.1f GOP/s\n", size,
+        bench.page = sample_page(&samples, type, size, 0);
+        printf("  attend, %-4s heads of %-3d %6.1f GOP/s\n", type_traits(type)->name, size,
                4e-9 * bench.queries.count * KV_PAGE_TOKENS * size / seconds_of(attend, &bench));
     }
     static const struct {

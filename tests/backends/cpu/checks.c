@@ -213,17 +213,37 @@ static void check_row_kernels(Trial *trial) {
     }
 }
 
-/* Three pages, whose first 5 and last 7 slots are NaN and seen by no query. With `spoiled`, so is
- * the key of a slot that some of them see. */
-static void compare_attention(Trial *trial, int head_size, int count, int group, bool spoiled) {
-    DESCRIBE(trial, "%d queries of %d in groups of %d", count, head_size, group);
+/* Makes a slot's key or value NaN. Its elements are `step` apart, from `first` on. */
+static void spoil(ElementType type, void *matrix, int head_size, int slot, int first, int step) {
+    for (int i = 0; i < head_size; i++) {
+        if (type == TYPE_F16) {
+            ((uint16_t *)matrix)[first + i * step] = 0xffff;
+        } else {
+            page_scales(matrix, head_size)[i / BLOCK_SIZE * KV_PAGE_TOKENS + slot] = 0xffff;
+        }
+    }
+}
+
+typedef struct AttentionCase {
+    int count, group; /* of queries: in all, and that see the same slots */
+    bool spoiled;     /* the key of a slot that some of them see is NaN */
+    float gain;       /* of the queries. At 16, maxima rise by far from page to page. */
+} AttentionCase;
+
+/* Three pages, whose first 5 and last 7 slots are NaN and seen by no query. */
+static void compare_attention(Trial *trial, ElementType type, int head_size, AttentionCase with) {
+    int count = with.count;
+    int group = with.group;
+    DESCRIBE(trial, "%s, %d queries of %d in groups of %d", type_traits(type)->name, count,
+             head_size, group);
     enum {
         FIRST = 5,
         END = 3 * KV_PAGE_TOKENS - 7
     };
     AttentionTile actual = sample_queries(&trial->samples, count, head_size);
     AttentionTile expected = sample_queries(&trial->samples, count, head_size);
-    expected.queries = actual.queries;
+    expected.queries = actual.queries =
+        sample_floats(&trial->samples, count * head_size, with.gain);
     for (int query = 0; query < count; query++) {
         Softmax *softmax = &actual.softmaxes[query];
         softmax->begin = FIRST + query / group * 3;
@@ -231,14 +251,13 @@ static void compare_attention(Trial *trial, int head_size, int count, int group,
         expected.softmaxes[query] = *softmax;
     }
     for (int position = 0; position < END; position += KV_PAGE_TOKENS) {
-        KvPage page = sample_page(&trial->samples, head_size, position);
-        for (int i = 0; i < KV_PAGE_TOKENS * head_size; i++) {
-            int slot = i / head_size;
-            if (position + slot < FIRST + spoiled || position + slot >= END) {
-                page.keys[i % head_size * KV_PAGE_TOKENS + slot] = 0xffff;
+        KvPage page = sample_page(&trial->samples, type, head_size, position);
+        for (int slot = 0; slot < KV_PAGE_TOKENS; slot++) {
+            if (position + slot < FIRST + with.spoiled || position + slot >= END) {
+                spoil(type, page.keys, head_size, slot, slot, KV_PAGE_TOKENS);
             }
             if (position + slot < FIRST || position + slot >= END) {
-                page.values[i] = 0xffff;
+                spoil(type, page.values, head_size, slot, slot * head_size, 1);
             }
         }
         trial->tested->attend(&actual, &page);
@@ -248,17 +267,21 @@ static void compare_attention(Trial *trial, int head_size, int count, int group,
         actual.sums[i] /= actual.softmaxes[i / head_size].total;
         expected.sums[i] /= expected.softmaxes[i / head_size].total;
     }
-    expect_near(trial, actual.sums, expected.sums, count * head_size, 1e-5, 0);
+    expect_near(trial, actual.sums, expected.sums, count * head_size, 1e-5 * with.gain, 0);
     samples_release(&trial->samples);
 }
 
 static void check_attention_sees_only_its_slots(Trial *trial) {
-    static const int head_sizes[] = {8, 24, 64, 80, MAX_HEAD_SIZE};
-    for (size_t i = 0; i < COUNT_OF(head_sizes); i++) {
-        compare_attention(trial, head_sizes[i], 1, 1, false);
-        compare_attention(trial, head_sizes[i], 11, 1, false);
-        compare_attention(trial, head_sizes[i], 6, 3, true);
-        compare_attention(trial, head_sizes[i], 14, 7, false);
+    static const int head_sizes[] = {8, 24, 64, 80, 96, MAX_HEAD_SIZE};
+    static const AttentionCase cases[] = {
+        {1, 1, false, 1}, {11, 1, false, 1}, {6, 3, true, 1}, {14, 7, false, 1}, {19, 9, false, 16},
+    };
+    for (size_t i = 0; i < COUNT_OF(head_sizes) * COUNT_OF(cases); i++) {
+        int head_size = head_sizes[i / COUNT_OF(cases)];
+        compare_attention(trial, TYPE_F16, head_size, cases[i % COUNT_OF(cases)]);
+        if (head_size % BLOCK_SIZE == 0) {
+            compare_attention(trial, TYPE_Q8_0, head_size, cases[i % COUNT_OF(cases)]);
+        }
     }
 }
 

@@ -15,6 +15,7 @@
 
 /* What SIMDe 0.7 lacks, or does not do exactly as Intel's guide describes it. */
 
+typedef int8_t Quants __attribute__((vector_size(TIER_BITS / 32)));
 typedef uint16_t Halves __attribute__((vector_size(TIER_BITS / 16)));
 typedef int32_t WideInts __attribute__((vector_size(TIER_BITS / 8)));
 typedef float WideFloats __attribute__((vector_size(TIER_BITS / 8)));
@@ -35,6 +36,13 @@ static Halves narrow_to_f16(WideFloats values) {
     return halves;
 }
 
+static WideFloats fuse(WideFloats a, WideFloats b, WideFloats addend) {
+    for (int i = 0; i < TIER_BITS / 32; i++) {
+        addend[i] = fmaf(a[i], b[i], addend[i]);
+    }
+    return addend;
+}
+
 static WideInts round_to_ints(WideFloats values) {
     WideInts ints = {0};
     for (int i = 0; i < TIER_BITS / 32; i++) {
@@ -52,10 +60,15 @@ static inline WideInts shuffle_in_fours(WideInts ints, int order) {
 }
 
 #undef _mm256_dpbusd_avx_epi32
+#undef _mm256_dpwssd_avx_epi32
+#undef _mm512_dpwssd_epi32
+#undef _mm256_fmadd_ps
+#undef _mm512_fmadd_ps
 #undef _mm256_cvtph_ps
 #undef _mm256_cvtps_ph
 #undef _mm256_cvtps_epi32
 #undef _mm512_madd_epi16
+#undef _mm512_cvtepi8_epi32
 #undef _mm512_shuffle_epi32
 #undef _mm512_cvtph_ps
 #undef _mm512_maskz_cvtps_ph
@@ -63,6 +76,10 @@ static inline WideInts shuffle_in_fours(WideInts ints, int order) {
 #undef _mm512_cvtepi32_epi16
 #undef _mm512_cvtepu16_epi32
 #define _mm256_dpbusd_avx_epi32 simde_mm256_dpbusd_epi32
+#define _mm256_dpwssd_avx_epi32(sums, a, b) _mm256_add_epi32(sums, _mm256_madd_epi16(a, b))
+#define _mm512_dpwssd_epi32(sums, a, b) _mm512_add_epi32(sums, _mm512_madd_epi16(a, b))
+#define _mm256_fmadd_ps(a, b, c) ((__m256)fuse((WideFloats)(a), (WideFloats)(b), (WideFloats)(c)))
+#define _mm512_fmadd_ps(a, b, c) ((__m512)fuse((WideFloats)(a), (WideFloats)(b), (WideFloats)(c)))
 #define _mm256_cvtph_ps(a) ((__m256)widen_f16((Halves)(a)))
 #define _mm256_cvtps_ph(a, rounding) ((__m128i)narrow_to_f16((WideFloats)(a)))
 #define _mm256_cvtps_epi32(a) ((__m256i)round_to_ints((WideFloats)(a)))
@@ -72,6 +89,7 @@ static inline WideInts shuffle_in_fours(WideInts ints, int order) {
 #define _mm512_maskz_cvtps_ph(all, a, rounding) ((__m256i)narrow_to_f16((WideFloats)(a)))
 #define _mm512_cvtps_epi32(a) ((__m512i)round_to_ints((WideFloats)(a)))
 #define _mm512_cvtepi32_epi16(a) ((__m256i) __builtin_convertvector((WideInts)(a), Halves))
+#define _mm512_cvtepi8_epi32(a) ((__m512i) __builtin_convertvector((Quants)(a), WideInts))
 #define _mm512_cvtepu16_epi32(a) ((__m512i) __builtin_convertvector((Halves)(a), WideInts))
 
 #include "backends/cpu/simd/tier.c" // NOLINT(bugprone-suspicious-include)

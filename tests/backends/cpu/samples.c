@@ -116,9 +116,22 @@ AttentionTile sample_queries(Samples *samples, int count, int head_size) {
     return tile;
 }
 
-KvPage sample_page(Samples *samples, int head_size, int position) {
-    KvPage page = {.position = position};
-    page.keys = sample_weights(samples, TYPE_F16, KV_PAGE_TOKENS * head_size, -1);
-    page.values = sample_weights(samples, TYPE_F16, KV_PAGE_TOKENS * head_size, -1);
+static void *sample_page_matrix(Samples *samples, ElementType type, int head_size) {
+    int count = KV_PAGE_TOKENS * head_size;
+    if (type == TYPE_F16) {
+        return sample_weights(samples, type, count, -1);
+    }
+    uint8_t *quants = sample_memory(samples, type_bytes(type, count));
+    for (int i = 0; i < count; i++) {
+        quants[i] = (uint8_t)random_bits(&samples->random);
+        page_scales(quants, head_size)[i / BLOCK_SIZE] = f16_from_float(uniform(samples, 0.01F));
+    }
+    return quants;
+}
+
+KvPage sample_page(Samples *samples, ElementType type, int head_size, int position) {
+    KvPage page = {.type = type, .position = position};
+    page.keys = sample_page_matrix(samples, type, head_size);
+    page.values = sample_page_matrix(samples, type, head_size);
     return page;
 }

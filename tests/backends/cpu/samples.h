@@ -26,4 +26,4 @@ Tile sample_tile(Samples *samples, const Kernels *kernels, Tensor weights, const
                  int tokens);
 /* Random queries that see everything, and have seen nothing yet. */
 AttentionTile sample_queries(Samples *samples, int count, int head_size);
-KvPage sample_page(Samples *samples, int head_size, int position);
+KvPage sample_page(Samples *samples, ElementType type, int head_size, int position);

@@ -1,0 +1,240 @@
+/* Quantized weights times several tokens. A panel of rows is unpacked a strip at a time, and serves
+ * all the tokens from the first-level cache, a step of a few at a time. */
+#pragma once
+
+#include "backends/cpu/simd/sums.h"
+
+enum {
+    PANEL_VECTORS = REGISTERS == 32 ? 3 : 2, /* of rows */
+    PANEL_ROWS = PANEL_VECTORS * LANES,
+    STEP_TOKENS = 4, /* whose sums are in registers together */
+};
+
+/* A strip of LANES rows, unpacked. */
+typedef struct Panel {
+    GroupScales groups;
+    Scales scales[STRIP_BLOCKS];
+    Words quads[STRIP_BLOCKS * MAX_PLANES][PART_QUADS]; /* each part's planes in turn */
+} Panel;
+
+/* The weights that come next. A core has room for only a few misses, and stalls on more, so they
+ * are prefetched evenly, a few lines at each turn of the loops over parts. */
+typedef struct Lookahead {
+    const uint8_t *next, *end;
+    size_t bytes_per_turn;
+} Lookahead;
+
+INLINE void look_ahead(Lookahead *ahead) {
+    const uint8_t *stop = MIN(ahead->next + ahead->bytes_per_turn, ahead->end);
+    ROLLED
+    for (; ahead->next < stop; ahead->next += CACHE_LINE) {
+        prefetch(ahead->next);
+    }
+}
+
+INLINE void unpack_panel(const Format *format, const Rows *rows, size_t offset, int parts,
+                         Panel *restrict panel, Lookahead *ahead) {
+    int block_parts = format->block_size / BLOCK_SIZE;
+    ROLLED
+    for (int part = 0; part < parts; part += block_parts, offset += format->block_bytes) {
+        RELOAD();
+        Block block;
+        block_open(&block, rows, offset);
+        panel->scales[part] = format->scales(&block, &panel->groups);
+        UNROLLED
+        for (int step = 0; step < block_parts * PART_QUADS; step++) {
+            if (step % PART_QUADS == 0 && (part + step / PART_QUADS) % PANEL_VECTORS == 0) {
+                look_ahead(ahead);
+            }
+            int index = quad_at(format, step);
+            Words quad = format->quad(&block, index);
+            UNROLLED
+            for (int plane = 0; plane < plane_count(format); plane++) {
+                panel->quads[(part + index / PART_QUADS) * plane_count(format) + plane]
+                            [index % PART_QUADS] = plane_of(format, quad, plane);
+            }
+        }
+    }
+}
+
+/* The panels by `tokens` strips, a constant. */
+typedef struct Step {
+    const Format *format;
+    const Panel *panels;
+    const Strip *x;
+    int tokens;
+} Step;
+
+typedef Sums StepSums[STEP_TOKENS][PANEL_VECTORS];
+typedef Floats Totals[PANEL_VECTORS];
+
+/* Adds quads_per_sum quads of a part, from `first` on. */
+INLINE void add_quads(Step step, int part, int first, StepSums sums) {
+    int vectors = PANEL_VECTORS * plane_count(step.format); /* each plane's in turn */
+    Products products[STEP_TOKENS][PANEL_VECTORS * MAX_PLANES];
+    UNROLLED
+    for (int i = 0; i < step.tokens * vectors; i++) {
+        products[i / vectors][i % vectors] =
+            first_products(step.format, sums[i / vectors][i % PANEL_VECTORS]);
+    }
+    UNROLLED
+    for (int index = first; index < first + quads_per_sum(step.format); index++) {
+        Words quads[PANEL_VECTORS * MAX_PLANES];
+        UNROLLED
+        for (int v = 0; v < vectors; v++) {
+            quads[v] = step.panels[v % PANEL_VECTORS]
+                           .quads[part * plane_count(step.format) + v / PANEL_VECTORS][index];
+            HOLD(quads[v]);
+        }
+        UNROLLED
+        for (int t = 0; t < step.tokens; t++) {
+            Words x = spread_word(step.x[t].quants + part * BLOCK_SIZE + index * QUAD_SIZE);
+            UNROLLED
+            for (int v = 0; v < vectors; v++) {
+                products[t][v] = add_byte_products(products[t][v], quads[v], x);
+                SETTLE(products[t][v]);
+            }
+        }
+    }
+    UNROLLED
+    for (int v = 0; v < vectors; v++) {
+        const GroupScales *groups = &step.panels[v % PANEL_VECTORS].groups;
+        UNROLLED
+        for (int t = 0; t < step.tokens; t++) {
+            Sums *sum = &sums[t][v % PANEL_VECTORS];
+            *sum = add_products(step.format, *sum, products[t][v], groups,
+                                part * BLOCK_SIZE + first * QUAD_SIZE, v / PANEL_VECTORS);
+        }
+    }
+}
+
+INLINE void add_part(Step step, int part, StepSums sums, Lookahead *ahead) {
+    look_ahead(ahead);
+    UNROLLED
+    for (int first = 0; first < PART_QUADS; first += quads_per_sum(step.format)) {
+        add_quads(step, part, first, sums);
+    }
+}
+
+INLINE void step_super_blocks(Step step, Totals totals[], Lookahead *ahead) {
+    StepSums sums = {0};
+    ROLLED
+    for (int part = 0; part < STRIP_BLOCKS; part++) {
+        add_part(step, part, sums, ahead);
+    }
+    UNROLLED
+    for (int v = 0; v < PANEL_VECTORS; v++) {
+        const Panel *panel = &step.panels[v];
+        RELOAD();
+        UNROLLED
+        for (int t = 0; t < step.tokens; t++) {
+            totals[t][v] = add_super_block(step.format, totals[t][v], sums[t][v], panel->scales[0],
+                                           &panel->groups, &step.x[t]);
+        }
+    }
+}
+
+INLINE void step_blocks(Step step, int parts, Totals totals[], Lookahead *ahead) {
+    float starts[STEP_TOKENS][STRIP_BLOCKS];
+    Totals held[STEP_TOKENS];
+    UNROLLED
+    for (int t = 0; t < step.tokens; t++) {
+        ROLLED /* which lets it become a vector */
+            for (int part = 0; part < STRIP_BLOCKS; part++) {
+            starts[t][part] = block_start(step.format, &step.x[t], part);
+        }
+        UNROLLED
+        for (int v = 0; v < PANEL_VECTORS; v++) {
+            held[t][v] = totals[t][v];
+        }
+    }
+    ROLLED
+    for (int part = 0; part < parts; part++) {
+        StepSums sums;
+        UNROLLED
+        for (int i = 0; i < step.tokens * PANEL_VECTORS; i++) {
+            sums[i / PANEL_VECTORS][i % PANEL_VECTORS] =
+                (Sums)spread(starts[i / PANEL_VECTORS][part]);
+        }
+        add_part(step, part, sums, ahead);
+        UNROLLED
+        for (int v = 0; v < PANEL_VECTORS; v++) {
+            UNROLLED
+            for (int t = 0; t < step.tokens; t++) {
+                held[t][v] = add_block(step.format, held[t][v], sums[t][v],
+                                       step.panels[v].scales[part], &step.x[t], part);
+            }
+        }
+    }
+    UNROLLED
+    for (int i = 0; i < step.tokens * PANEL_VECTORS; i++) {
+        totals[i / PANEL_VECTORS][i % PANEL_VECTORS] = held[i / PANEL_VECTORS][i % PANEL_VECTORS];
+    }
+}
+
+/* Takes as many steps of `step.tokens` as there is room for from `token` on. Returns where it ends.
+ */
+INLINE int take_steps(Step step, int parts, int token, int tokens, Totals totals[],
+                      Lookahead *ahead) {
+    ROLLED
+    for (step.x += token; token + step.tokens <= tokens;
+         token += step.tokens, step.x += step.tokens) {
+        if (has_groups(step.format)) {
+            step_super_blocks(step, totals + token, ahead);
+        } else {
+            step_blocks(step, parts, totals + token, ahead);
+        }
+    }
+    return token;
+}
+
+INLINE int step_tokens(const Format *format) {
+    return STEP_TOKENS / plane_count(format);
+}
+
+INLINE void multiply_panels(const Format *format, const Panel *panels, int parts, const Strip *x,
+                            int tokens, Totals totals[], Lookahead *ahead) {
+    int token =
+        take_steps((Step){format, panels, x, step_tokens(format)}, parts, 0, tokens, totals, ahead);
+    if (step_tokens(format) > 2) {
+        token = take_steps((Step){format, panels, x, 2}, parts, token, tokens, totals, ahead);
+    }
+    take_steps((Step){format, panels, x, 1}, parts, token, tokens, totals, ahead);
+}
+
+INLINE void store_totals(const Tile *tile, int64_t first, Totals totals[]) {
+    for (int token = 0; token < tile->tokens; token++) {
+        float *out = tile->out + token * tile->out_stride;
+        for (int64_t v = 0, row = first; v < PANEL_VECTORS && row < tile->rows; v++, row += LANES) {
+            store_floats(out + row, totals[token][v], tile->rows - row);
+        }
+    }
+}
+
+INLINE void multiply_many_tokens(const Format *format, const Tile *tile) {
+    Totals totals[MAX_TILE_TOKENS];
+    Panel panels[PANEL_VECTORS];
+    size_t panel_bytes = PANEL_ROWS * strip_bytes(format);
+    size_t turns = STRIP_BLOCKS * (1 + divide_up(tile->tokens, step_tokens(format)));
+    Lookahead ahead = {.bytes_per_turn = round_up(panel_bytes / turns, CACHE_LINE)};
+    for (int64_t first = 0; first < tile->rows; first += PANEL_ROWS) {
+        memset(totals, 0, tile->tokens * sizeof totals[0]);
+        Rows rows[PANEL_VECTORS];
+        for (int row = 0; row < PANEL_ROWS; row++) {
+            rows[row / LANES].starts[row % LANES] = tile_row(tile, first + row);
+        }
+        ahead.next = ahead.end = tile_row(tile, first) + PANEL_ROWS * tile->row_bytes;
+        for (int64_t strip = 0; strip * STRIP_SIZE < tile->columns; strip++) {
+            int parts = strip_parts(format, tile, strip * STRIP_SIZE);
+            ahead.end += panel_bytes / STRIP_BLOCKS * parts;
+            ROLLED
+            for (int v = 0; v < PANEL_VECTORS; v++) {
+                unpack_panel(format, &rows[v], strip * strip_bytes(format), parts, &panels[v],
+                             &ahead);
+            }
+            multiply_panels(format, panels, parts, (const Strip *)tile->x + strip * tile->x_stride,
+                            tile->tokens, totals, &ahead);
+        }
+        store_totals(tile, first, totals);
+    }
+}

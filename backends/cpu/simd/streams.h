@@ -1,0 +1,137 @@
+/* Quantized weights times one token, which memory bounds. Each lane reads a stream of consecutive
+ * rows, and they are multiplied as they are unpacked. */
+#pragma once
+
+#include "backends/cpu/simd/sums.h"
+
+#ifndef PD
+#define PD 512
+#endif
+enum {
+    PREFETCH_DISTANCE = PD, /* bytes, in each lane's stream */
+};
+
+/* Each part of a strip prefetches a strip's worth for some of the lanes. */
+INLINE void prefetch_part(const Format *format, const Rows *rows, size_t offset, int part) {
+    UNROLLED
+    for (int lane = 0; lane < LANES; lane += STRIP_BLOCKS) {
+        UNROLLED
+        for (int byte = 0; byte < strip_bytes(format); byte += CACHE_LINE) {
+            prefetch(rows->starts[lane + part] + offset + byte);
+        }
+    }
+}
+
+/* The sum of the products of the block that starts at this part of the strip. */
+INLINE Sums dot_block(const Format *format, Block *block, const GroupScales *groups, const Strip *x,
+                      int part, size_t ahead) {
+    Sums sum = has_groups(format) ? (Sums){0} : (Sums)spread(block_start(format, x, part));
+    Products products[MAX_PLANES] = {first_products(format, sum)};
+    UNROLLED
+    for (int step = 0; step < format->block_size / QUAD_SIZE; step++) {
+        if (step % PART_QUADS == 0) {
+            prefetch_part(format, block->rows, ahead, part + step / PART_QUADS);
+        }
+        int index = quad_at(format, step);
+        Words quad = format->quad(block, index);
+        Words x_quad = spread_word(x->quants + part * BLOCK_SIZE + index * QUAD_SIZE);
+        UNROLLED
+        for (int plane = 0; plane < plane_count(format); plane++) {
+            products[plane] =
+                add_byte_products(products[plane], plane_of(format, quad, plane), x_quad);
+            SETTLE(products[plane]);
+            if ((step + 1) % quads_per_sum(format) == 0) {
+                sum = add_products(format, sum, products[plane], groups, index * QUAD_SIZE, plane);
+                SETTLE(sum);
+                products[plane] = (Products){0};
+            }
+        }
+    }
+    return sum;
+}
+
+/* The same for a super-block, with its few sums transposed instead of its quants. That takes more
+ * multipliers, which are cheap only in the 16 bits that are used without VNNI. */
+INLINE Sums dot_runs(const Format *format, Block *block, const GroupScales *groups, const Strip *x,
+                     size_t ahead) {
+    enum {
+        RUNS = 4, /* that share words, and whose activations stay in registers */
+    };
+    Ints sums[4] = {0};
+    block->by_runs = true;
+    UNROLLED
+    for (int first = 0; first < STRIP_SIZE / RUN_SIZE; first += RUNS) {
+        Words x_runs[RUNS];
+        UNROLLED
+        for (int run = 0; run < RUNS; run++) {
+            int index = quad_at(format, (first + run) * RUN_QUADS);
+            x_runs[run] = spread_16_bytes(x->quants + index * QUAD_SIZE);
+        }
+        UNROLLED
+        for (int i = 0; i < 4; i++) {
+            if (i % 2 == 0) {
+                prefetch_part(format, block->rows, ahead, (first + i) / 2);
+            }
+            Products products = {0};
+            UNROLLED
+            for (int run = 0; run < RUNS; run++) {
+                int index = quad_at(format, (first + run) * RUN_QUADS);
+                int column = index * QUAD_SIZE;
+                products = add_byte_products(products, format->quad(block, index + i), x_runs[run]);
+                if ((column + RUN_SIZE) % format->group_size == 0) {
+                    Words factor = spread_in_fours(groups->scales[column / format->group_size], i);
+                    sums[i] += dot_shorts((Words)products, factor);
+                    SETTLE(sums[i]);
+                    products = (Products){0};
+                }
+            }
+        }
+    }
+    return (Sums)sum_fours(sums);
+}
+
+/* The row at `offset` in each lane's stream. */
+INLINE Floats dot_rows(const Format *format, const Tile *tile, const Rows *streams, size_t offset,
+                       size_t stream_bytes) {
+    Floats total = {0};
+    const Strip *x = tile->x;
+    for (int64_t column = 0; column < tile->columns; column += STRIP_SIZE) {
+        const Strip *strip = x + (size_t)column / STRIP_SIZE * tile->x_stride;
+        /* Near its end, a stream prefetches the start of the same lane's in the next tile. */
+        size_t ahead = offset + PREFETCH_DISTANCE;
+        ahead += ahead < stream_bytes ? 0 : (LANES - 1) * stream_bytes;
+        int parts = strip_parts(format, tile, column);
+        ROLLED
+        for (int part = 0; part < parts; part += format->block_size / BLOCK_SIZE) {
+            Block block;
+            block_open(&block, streams, offset);
+            GroupScales groups;
+            Scales scales = format->scales(&block, &groups);
+            Sums sum = has_groups(format) && !TIER_VNNI
+                           ? dot_runs(format, &block, &groups, strip, ahead)
+                           : dot_block(format, &block, &groups, strip, part, ahead);
+            total = has_groups(format) ? add_super_block(format, total, sum, scales, &groups, strip)
+                                       : add_block(format, total, sum, scales, strip, part);
+            offset += format->block_bytes;
+        }
+    }
+    return total;
+}
+
+INLINE void multiply_one_token(const Format *format, const Tile *tile) {
+    int64_t length = stream_length(tile, LANES);
+    Rows streams;
+    float *outs[LANES];
+    for (int lane = 0; lane < LANES; lane++) {
+        streams.starts[lane] = tile_row(tile, stream_start(tile, LANES, lane));
+        outs[lane] = tile->out + stream_start(tile, LANES, lane);
+    }
+    for (int64_t row = 0; row < length; row++) {
+        Floats totals =
+            dot_rows(format, tile, &streams, row * tile->row_bytes, length * tile->row_bytes);
+        UNROLLED
+        for (int lane = 0; lane < LANES; lane++) {
+            outs[lane][row] = totals[lane];
+        }
+    }
+}
