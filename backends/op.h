@@ -91,12 +91,17 @@ typedef struct RopeOp {
     float magnitude;
 } RopeOp;
 
-/* One layer's keys and values. Page p of each is the KV_PAGE_TOKENS * heads * head_size elements
- * from p times that; the order within a page is the backend's own. A slot that was never written
- * may hold any bits, and must not affect a result. */
+/* One layer's keys and values. Each has pages of type_bytes(type, KV_PAGE_TOKENS * heads *
+ * head_size) bytes, without gaps; the order within a page is the backend's own. A slot that was
+ * never written may hold any bits, and must not affect a result.
+ *
+ * With Q8_0, head_size is a multiple of 32, and each 32 consecutive values of a token's head are
+ * rounded as a GGUF block is: d = largest magnitude / 127, and quant = value / d, rounded to the
+ * nearest with ties either way. d is stored as F16. A NaN or infinity spoils its whole block.
+ * Queries and softmax weights stay FP32 with either type. */
 typedef struct KvCache {
     void *keys, *values; /* 256-byte aligned */
-    ElementType type;    /* F16 */
+    ElementType type;    /* F16 or Q8_0 */
     int pages, heads, head_size;
 } KvCache;
 
@@ -118,7 +123,8 @@ typedef struct KvWriteOp {
 } KvWriteOp;
 
 /* Causal attention over the cache, which already holds these rows. Query head h reads KV head
- * h / (query heads / cache.heads): out = softmax(scale * q K^T) V */
+ * h / (query heads / cache.heads): out = softmax(scale * q K^T) V
+ * A softmax weight below e^-80 may count as zero. */
 typedef struct AttentionOp {
     Tensor out, queries; /* [rows, query heads * head_size] */
     KvCache cache;

@@ -10,7 +10,7 @@ static int layer_device(const Plan *plan, int layer) {
 static size_t half_size(const Plan *plan, int layer) {
     const LayerState *state = &plan->graph->states[layer];
     int64_t tokens = (int64_t)plan->limits.kv_pages * KV_PAGE_TOKENS;
-    return round_up(type_bytes(TYPE_F16, tokens * state->heads * state->head_size),
+    return round_up(type_bytes(plan->kv_type, tokens * state->heads * state->head_size),
                     DEVICE_ALIGNMENT);
 }
 
@@ -33,8 +33,9 @@ tandem_status kv_pool_allocate(KvPool *pool, const Plan *plan, tandem_error *err
         int device = layer_device(plan, layer);
         uint8_t *keys = pool->buffers[device].data + used[device];
         size_t half = half_size(plan, layer);
-        pool->caches[layer] = (KvCache){
-            keys, keys + half, TYPE_F16, plan->limits.kv_pages, state->heads, state->head_size};
+        pool->caches[layer] =
+            (KvCache){keys,         keys + half,     plan->kv_type, plan->limits.kv_pages,
+                      state->heads, state->head_size};
         used[device] += 2 * half;
     }
     return TANDEM_OK;

@@ -133,7 +133,7 @@ static KvCache layer_cache(const Pass *pass) {
     }
     const LayerState *state = &setup->graph->states[pass->layer];
     return (KvCache){
-        NULL, NULL, TYPE_F16, kv_pages_for(setup->context), state->heads, state->head_size};
+        NULL, NULL, setup->kv_type, kv_pages_for(setup->context), state->heads, state->head_size};
 }
 
 Activation op_attention(Pass *pass, Activation queries, Activation keys, Activation values,

@@ -31,6 +31,7 @@ typedef struct PassSetup {
     const Machine *machine;
     const uint8_t *slot_devices; /* the device of each slot */
     int context;
+    ElementType kv_type;
     uint32_t offloading; /* a bit for each GPU that has an expert cache */
     /* Both are NULL when measuring. */
     const DeviceMemory *memory; /* [Machine.count] */

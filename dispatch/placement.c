@@ -114,6 +114,12 @@ static tandem_status read_devices(const JsonField *devices, Placement *placement
     return TANDEM_OK;
 }
 
+static const char *const kv_type_names[] = {"f16", "q8_0", NULL};
+
+const char *kv_type_name(ElementType type) {
+    return kv_type_names[type == TYPE_Q8_0];
+}
+
 tandem_status placement_read(const JsonField *file, Placement *placement) {
     *placement = (Placement){.origin = file->origin};
     JsonField context = field_member(file, "context");
@@ -141,9 +147,10 @@ tandem_status placement_read(const JsonField *file, Placement *placement) {
     TRY(field_choice(&fallback, (const char *const[]){"error", "cpu", NULL}, &fallback_index));
     TRY(field_choice(&load_mode, (const char *const[]){"auto", "map", "copy", NULL},
                      &load_mode_index));
-    TRY(field_choice(&kv_type, (const char *const[]){"f16", NULL}, &kv_type_index));
+    TRY(field_choice(&kv_type, kv_type_names, &kv_type_index));
     placement->fall_back_to_cpu = fallback_index == 1;
     placement->load_mode = (LoadMode)load_mode_index;
+    placement->kv_type = kv_type_index == 1 ? TYPE_Q8_0 : TYPE_F16;
     return TANDEM_OK;
 }
 

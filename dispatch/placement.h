@@ -74,6 +74,7 @@ typedef struct Placement {
     MemorySize expert_cache; /* on each GPU; auto unless given */
     bool fall_back_to_cpu;
     LoadMode load_mode;
+    ElementType kv_type;
 } Placement;
 
 /* Reads PLACEMENT_KEYS from the file's top object. Free the placement even if this fails. */
@@ -81,6 +82,8 @@ tandem_status placement_read(const JsonField *file, Placement *placement);
 void placement_free(Placement *placement);
 
 const char *part_name(Part part);
+/* As the file spells it. */
+const char *kv_type_name(ElementType type);
 size_t memory_size_bytes(MemorySize size, size_t total);
 
 static inline bool name_is_gpu(const DeviceName *name) {

@@ -40,6 +40,7 @@ typedef struct Plan {
     const Graph *graph;
     Machine *machine;
     HostCopies host_copies;
+    ElementType kv_type;
     BatchLimits limits;
     const char *context_reason;
     uint8_t slot_devices[MAX_SLOTS];

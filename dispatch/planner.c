@@ -96,6 +96,44 @@ static tandem_status largest_context_that_fits(Planner *planner, int *context) {
     return TANDEM_OK;
 }
 
+/* The size of a head that is no whole number of the type's blocks, or 0. */
+static int misfit_head_size(const Graph *graph, ElementType type) {
+    for (int layer = 0; layer < graph->layer_count; layer++) {
+        if (graph->states[layer].head_size % type_traits(type)->block_size != 0) {
+            return graph->states[layer].head_size;
+        }
+    }
+    return 0;
+}
+
+static tandem_status check_kv_type(const Planner *planner) {
+    ElementType type = planner->plan->kv_type;
+    int head_size = misfit_head_size(planner->plan->graph, type);
+    if (head_size == 0) {
+        return TANDEM_OK;
+    }
+    JsonField field = {.origin = planner->placement->origin, planner->error, "kv_type"};
+    return FIELD_FAIL(&field,
+                      "\"%s\" needs a head size that is a multiple of %d, and this model's is %d; "
+                      "use \"f16\"",
+                      kv_type_name(type), type_traits(type)->block_size, head_size);
+}
+
+/* Whether the context that did not fit would with the smaller type. */
+static tandem_status try_quantized_kv(Planner *planner, bool *fits) {
+    Plan *plan = planner->plan;
+    *fits = false;
+    if (plan->kv_type == TYPE_Q8_0 || misfit_head_size(plan->graph, TYPE_Q8_0) > 0) {
+        return TANDEM_OK;
+    }
+    Trial trial;
+    plan->kv_type = TYPE_Q8_0;
+    TRY(try_context(planner, plan->limits.context, &trial));
+    plan->kv_type = planner->placement->kv_type;
+    *fits = trial.overfull == ALL_FIT;
+    return TANDEM_OK;
+}
+
 /* A part of routed experts that was sent to the device by name, or NULL. */
 static const PartPlan *experts_sent_to(const Planner *planner, int device) {
     const Graph *graph = planner->plan->graph;
@@ -149,11 +187,17 @@ static void describe_shortfall(const Planner *planner, int device) {
 static tandem_status fail_with_advice(Planner *planner, int device) {
     describe_shortfall(planner, device);
     tandem_error shortfall = *planner->error;
+    bool fits_quantized = false;
     int context = 0;
+    TRY(try_quantized_kv(planner, &fits_quantized));
     TRY(largest_context_that_fits(planner, &context));
     *planner->error = shortfall;
     if (context > 0) {
         error_append(planner->error, ". It fits with \"context\": %d", context);
+    }
+    if (fits_quantized) {
+        error_append(planner->error, "%s with \"kv_type\": \"q8_0\"",
+                     context > 0 ? ", or" : ". It fits");
     }
     advise_on_room(planner, device);
     return TANDEM_ERROR_MEMORY;
@@ -196,6 +240,7 @@ static tandem_status choose_host_copies(Planner *planner) {
 }
 
 static tandem_status run_planner(Planner *planner) {
+    TRY(check_kv_type(planner));
     /* With every slot on the CPU, as it starts, a recording shows which parts the model has. */
     set_context(planner->plan, 1);
     TRY(plan_measure(planner->plan, &planner->scratch, planner->error));
@@ -220,14 +265,16 @@ static tandem_status run_planner(Planner *planner) {
     }
 }
 
-static Plan *plan_new(const Graph *graph, Machine *machine, LoadMode load_mode, int sequences) {
+static Plan *plan_new(const Graph *graph, const Placement *placement, Machine *machine,
+                      int sequences) {
     Plan *plan = calloc(1, sizeof *plan);
     if (!plan) {
         return NULL;
     }
     plan->graph = graph;
     plan->machine = machine;
-    plan->host_copies = load_mode == LOAD_COPY ? COPY_ALL : COPY_NONE;
+    plan->host_copies = placement->load_mode == LOAD_COPY ? COPY_ALL : COPY_NONE;
+    plan->kv_type = placement->kv_type;
     plan->limits.sequences = sequences;
     plan->limits.vocabulary_size = graph->vocabulary_size;
     plan->weights = calloc((size_t)graph->weight_count, sizeof *plan->weights);
@@ -241,7 +288,7 @@ static Plan *plan_new(const Graph *graph, Machine *machine, LoadMode load_mode, 
 
 tandem_status plan_make(const Graph *graph, const Placement *placement, Machine *machine,
                         int sequences, Plan **plan, tandem_error *error) {
-    *plan = plan_new(graph, machine, placement->load_mode, sequences);
+    *plan = plan_new(graph, placement, machine, sequences);
     if (!*plan) {
         return FAIL_MEMORY(error);
     }

@@ -125,6 +125,7 @@ static tandem_status describe_plan(const Blueprint *blueprint, char **json, tand
     add_model(&out, blueprint);
     json_add_count(&out, out.root, "context", plan->limits.context);
     json_add_string(&out, out.root, "context_reason", plan->context_reason);
+    json_add_string(&out, out.root, "kv_type", kv_type_name(plan->kv_type));
     json_add_count(&out, out.root, "batch_tokens", plan->limits.rows);
     json_add_count(&out, out.root, "transfers_per_pass", plan->transfers_per_pass);
     cJSON *devices = json_add_list(&out, out.root, "devices");

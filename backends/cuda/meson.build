@@ -39,7 +39,7 @@ if get_option('werror')
 endif
 
 cuda_kernel_objects = []
-foreach name : ['attention', 'convert', 'product', 'routing', 'rows']
+foreach name : ['attention', 'convert', 'kv_write', 'product', 'routing', 'rows']
   source = files('kernels' / name + '.cu')
   cuda_kernel_sources += source
   cuda_kernel_objects += custom_target(name + '.cu.o',

@@ -101,7 +101,7 @@ static void shrink(Case *shape) {
     shape->rows = MIN(shape->rows, 9);
     shape->columns = MIN(shape->columns, 256);
     shape->outputs = MIN(shape->outputs, shape->experts ? 256 : 8);
-    shape->head_size = MIN(shape->head_size, 16);
+    shape->head_size = MIN(shape->head_size, shape->quantized_cache ? 32 : 16);
     shape->pairs = MIN(shape->pairs, 8);
     shape->history = MIN(shape->history, 8);
     shape->experts = MIN(shape->experts, 2);
@@ -135,6 +135,7 @@ static tandem_status report(Device *device, double bandwidth, Subject subject,
 }
 
 #define HEADS .heads = 32, .kv_heads = 8, .head_size = 128, .pairs = 64
+#define Q8_HEADS HEADS, .quantized_cache = true
 #define EXPERTS(count) .experts = (count), .used = 8, .up_type = TYPE_Q4_K, .down_type = TYPE_Q4_K
 
 static const Subject subjects[] = {
@@ -147,6 +148,13 @@ static const Subject subjects[] = {
     {"attention at depth 8192", OP_ATTENTION, {build_attention, 1, HEADS, .history = 8192}},
     {"attention at depth 2048", OP_ATTENTION, {build_attention, 512, HEADS, .history = 2048}},
     {"KV write", OP_KV_WRITE, {build_attention, 2048, HEADS}},
+    {"attention at depth 8192, Q8_0",
+     OP_ATTENTION,
+     {build_attention, 1, Q8_HEADS, .history = 8192}},
+    {"attention at depth 2048, Q8_0",
+     OP_ATTENTION,
+     {build_attention, 512, Q8_HEADS, .history = 2048}},
+    {"KV write, Q8_0", OP_KV_WRITE, {build_attention, 2048, Q8_HEADS}},
     {"RoPE", OP_ROPE, {build_rope, 2048, HEADS}},
     {"gather", OP_GATHER, {build_gather, 2048, 4096, 8192, TYPE_Q6_K}},
     {"RMS norm", OP_RMS_NORM, {build_rms_norm, 2048, 4096, .head_size = 4096}},

@@ -6,6 +6,7 @@ import sys
 import zlib
 from pathlib import Path
 
+import gguf
 import numpy as np
 import tokenizers
 import torch
@@ -82,9 +83,23 @@ def widen_routing_margins(model):
             router[range(count), order] = 1.5 / layer.post_attention_layernorm.weight[order]
 
 
-def logits_of(model, tokens):
+class RoundingCache(transformers.DynamicCache):
+    """Holds keys and values as the gguf package rounds them to Q8_0."""
+
+    def update(self, keys, values, *arguments, **options):
+        kind = gguf.GGMLQuantizationType.Q8_0
+        keys, values = (
+            torch.tensor(gguf.dequantize(gguf.quantize(heads.contiguous().numpy(), kind), kind))
+            for heads in (keys, values)
+        )
+        return super().update(keys, values, *arguments, **options)
+
+
+def logits_of(model, tokens, **options):
     used = getattr(model.config, "num_experts_per_tok", 0)
-    output = model(torch.tensor([tokens]), **({"output_router_logits": True} if used else {}))
+    if used:
+        options["output_router_logits"] = True
+    output = model(torch.tensor([tokens]), **options)
     for scores in output.router_logits if used else ():
         ranked = scores.sort(descending=True).values
         assert (ranked[:, used - 1] - ranked[:, used]).min() > LEAST_ROUTING_MARGIN
@@ -130,6 +145,9 @@ def make(name, home, tokenizer, tokens):
         model.save_pretrained(home / layout, save_original_format=original)
         tokenizer.save_pretrained(home / layout)
     np.save(home / "logits.npy", logits_of(model, tokens))
+    if recipe.config.get("head_dim") in (32, 64):
+        rounded = logits_of(model, tokens, past_key_values=RoundingCache(config=model.config))
+        np.save(home / "q8_0-kv.npy", rounded)
     if name not in FOLDER_ONLY:
         divisors = llama3_divisors(model)
         gguf_export.export(home / "folder", home / "model.gguf", "gpt-2", rope_divisors=divisors)

@@ -53,6 +53,11 @@ class TinyModel:
         """float32 [tokens, vocabulary]."""
         return np.load(self.home / "logits.npy")
 
+    @property
+    def logits_with_q8_0_kv(self):
+        """With keys and values rounded by the gguf package, where the head size is 32 or 64."""
+        return np.load(self.home / "q8_0-kv.npy")
+
     def quantized(self, kind):
         """A GGUF file by llama-quantize. Rows too short for a K type get another type."""
         return made_once(

@@ -60,6 +60,9 @@ def test_the_bundle_runs_from_an_empty_folder_with_a_cleared_environment(tmp_pat
     placements = {row[1] for row in rows(report, "Placements") if row[-1] == "ok"}
     offloaded = {"experts on the CPU, cache 0", "experts on the CPU, cache auto"}
     assert placements == {"GPU", "layer split", "two cards", *offloaded}
+    quantized = {row[1] for row in rows(report, "Placements") if "KV cache in Q8_0" in row[0]}
+    assert quantized == {"GPU", "layer split", "two cards"}
+    assert "attention at depth 8192, Q8_0" in section(report, "Copies and kernels")
     assert ["link", "emulated"] in rows(report, "Experts on the CPU")
     for title in ["Copies and kernels", "Speed"]:
         assert {row[-1] for row in rows(report, title)} <= {"emulated", "Share", "---:"}

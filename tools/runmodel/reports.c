@@ -133,9 +133,10 @@ static void print_model(FILE *stream, const cJSON *plan) {
         fprintf(stream, "%.0f of %.0f experts, ", number(model, "experts_used"),
                 number(model, "experts"));
     }
-    fprintf(stream, "%.1f%c parameters, %s; context %.0f (%s)\n",
+    fprintf(stream, "%.1f%c parameters, %s; context %.0f (%s), KV cache in %s\n",
             millions < 1000 ? millions : millions / 1000, millions < 1000 ? 'M' : 'B',
-            string(model, "main_type"), number(plan, "context"), string(plan, "context_reason"));
+            string(model, "main_type"), number(plan, "context"), string(plan, "context_reason"),
+            string(plan, "kv_type"));
 }
 
 static void print_part_table(const cJSON *plan) {

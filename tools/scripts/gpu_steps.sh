@@ -6,6 +6,7 @@ cards=()
 kind=
 card_mebibytes=0
 benched=
+kv_type=f16
 
 describe_machine() {
     section Machine
@@ -80,7 +81,7 @@ placement() {
             {"layers": "'$half'-", "device": "cuda:1"}, {"part": "output", "device": "cuda:1"}]'
         ;;
     esac
-    echo "{\"model\": \"model.gguf\", \"context\": ${3:-1024}, $settings}" \
+    echo "{\"model\": \"model.gguf\", \"context\": ${3:-1024}, \"kv_type\": \"$kv_type\", $settings}" \
         >"$work/placement.json"
 }
 
@@ -156,25 +157,36 @@ check_placement() {
     row "$1 $2" "$4" "$error" "$3" "$boundaries" $result
 }
 
+# check_model SHAPE FORMAT TOLERANCE: on the model that was made last.
+check_model() {
+    local name
+    placement CPU 4
+    logits "$work/reference.npy" || { fail "$1 $2, CPU" && return; }
+    for name in "${placements[@]}"; do
+        check_placement "$@" "$name"
+    done
+}
+
 check_placements() {
     section Placements
     write "Logits against the CPU's: the largest relative error of any token. The counters must show" \
         "at most one transfer for each boundary, no allocation after loading, and no upload but of" \
         "experts." ""
     table Model Placement Error Tolerance "Boundaries" Result
-    local shape format name
+    local shape format
     for shape in small-dense small-moe; do
         placements_of $shape
         # FP16 inputs err by about 3e-4 in each product, and 8-bit ones by about 7e-3.
         for format in F16:5e-3 Q4_K_M:8e-2; do
             make_model $shape "${format%:*}" || continue
-            placement CPU 4
-            logits "$work/reference.npy" || { fail "$shape ${format%:*}, CPU" && continue; }
-            for name in "${placements[@]}"; do
-                check_placement $shape "${format%:*}" "${format#*:}" "$name"
-            done
+            check_model $shape "${format%:*}" "${format#*:}"
         done
     done
+    # Cached values that differ in FP16's last place may round to different 8-bit steps.
+    placements_of small-dense
+    if make_model small-dense F16; then
+        kv_type=q8_0 check_model small-dense "F16, KV cache in Q8_0" 2e-2
+    fi
 }
 
 measure_rates() {

@@ -1,51 +1,15 @@
-/* The KV cache and attention over it, with an online softmax, a page at a time.
- *
- * A page holds one head after another. A head's values are [slot][head_size], and its keys are
- * [head_size / CHUNK][slot][CHUNK]: a thread scores one slot but sums some dimensions of all slots,
- * and either way a warp reads neighbouring bytes.
+/* Attention over the KV cache, with an online softmax, a page at a time.
  *
  * A query is one head of one row. Those that read the same KV head are numbered row by row, and a
  * warp takes QUERIES of them through the pages of one split, reading each key and value once. */
-#include "backends/cuda/kernels/common.cuh"
+#include "backends/cuda/kernels/pages.cuh"
 
 namespace {
 
-constexpr int CHUNK = 8;
 constexpr int QUERIES = 8;
 constexpr int WARPS = BLOCK_THREADS / WARP;
 constexpr float HIDDEN = -1.0F; /* in place of the weight of a slot that a query does not see */
 static_assert(KV_PAGE_TOKENS == WARP);
-
-/* Where one head of a sequence's page starts, in the keys and in the values. */
-__device__ inline int64_t head_offset(const KvCache &cache, const KvAddresses &at, int page_start,
-                                      int page, int head) {
-    int64_t id = integer_at(at.pages, page_start + page);
-    return (id * cache.heads + head) * KV_PAGE_TOKENS * cache.head_size;
-}
-
-__device__ inline void store_chunk(void *cache, int64_t offset, const float *values) {
-    Packed<__half, CHUNK> halves;
-#pragma unroll
-    for (int i = 0; i < CHUNK; i++) {
-        halves.at[i] = __float2half_rn(values[i]);
-    }
-    store_packed(static_cast<__half *>(cache) + offset, halves);
-}
-
-__global__ void kv_write(KvWriteOp op) {
-    int chunks = op.cache.head_size / CHUNK;
-    for_each_item(op.keys.rows, op.cache.heads * chunks, [&](int64_t row, int item) {
-        int position = integer_at(op.at.positions, row);
-        int slot = position % KV_PAGE_TOKENS;
-        int chunk = item % chunks;
-        int64_t head = head_offset(op.cache, op.at, integer_at(op.at.page_starts, row),
-                                   position / KV_PAGE_TOKENS, item / chunks);
-        store_chunk(op.cache.keys, head + (chunk * KV_PAGE_TOKENS + slot) * CHUNK,
-                    row_of(op.keys, row) + item * CHUNK);
-        store_chunk(op.cache.values, head + (slot * chunks + chunk) * CHUNK,
-                    row_of(op.values, row) + item * CHUNK);
-    });
-}
 
 /* The positions [begin, end) of a sequence. */
 struct Sight {
@@ -130,24 +94,24 @@ __device__ inline void load_queries(const AttentionOp &op, const QueryTile &tile
     }
 }
 
-__device__ inline Packed<float, QUERIES> score_slot(const float *queries, const __half *keys,
+template <typename Pages>
+__device__ inline Packed<float, QUERIES> score_slot(const float *queries, const void *keys,
                                                     int head_size, int slot) {
+    using Part = Packed<float, 4>;
     Packed<float, QUERIES> scores = {};
-#pragma unroll 4
-    for (int chunk = 0; chunk < head_size / CHUNK; chunk++) {
-        auto halves = load_packed<CHUNK>(keys + (chunk * KV_PAGE_TOKENS + slot) * CHUNK);
-        float key[CHUNK];
+#pragma unroll Pages::KEY_UNROLL
+    for (int start = 0; start < head_size; start += Pages::KEY_RUN) {
+        auto key = Pages::load_key(keys, head_size, slot, start);
 #pragma unroll
-        for (int i = 0; i < CHUNK; i++) {
-            key[i] = __half2float(halves.at[i]);
-        }
+        for (int first = 0; first < Pages::KEY_RUN; first += 4) {
 #pragma unroll
-        for (int query = 0; query < QUERIES; query++) {
-            auto part =
-                reinterpret_cast<const Packed<float, CHUNK> *>(queries + query * head_size)[chunk];
+            for (int query = 0; query < QUERIES; query++) {
+                Part part =
+                    *reinterpret_cast<const Part *>(queries + query * head_size + start + first);
 #pragma unroll
-            for (int i = 0; i < CHUNK; i++) {
-                scores.at[query] += part.at[i] * key[i];
+                for (int i = 0; i < 4; i++) {
+                    scores.at[query] += part.at[i] * key.value(first + i);
+                }
             }
         }
     }
@@ -186,7 +150,43 @@ __device__ inline void weigh_page(Exchange &exchange, Softmax &softmax, int page
 
 /* Hidden slots are skipped rather than weighted by zero, which would let their NaNs through. */
 template <int PAIRS>
-__device__ inline void add_values(Sums<PAIRS> &sums, const Exchange &exchange, const __half *values,
+__device__ inline void add_pair(Sums<PAIRS> &sums, int pair, const Packed<float, QUERIES> &weights,
+                                float first, float second) {
+#pragma unroll
+    for (int query = 0; query < QUERIES; query++) {
+        if (weights.at[query] != HIDDEN) {
+            sums[query][pair][0] += weights.at[query] * first;
+            sums[query][pair][1] += weights.at[query] * second;
+        }
+    }
+}
+
+/* Adds the values of SLOTS slots from `start`. */
+template <typename Pages, int SLOTS, int PAIRS>
+__device__ inline void add_run(Sums<PAIRS> &sums, const Exchange &exchange, const void *values,
+                               int head_size, int start) {
+    typename Pages::template Values<SLOTS> runs[PAIRS];
+#pragma unroll
+    for (int pair = 0; pair < PAIRS; pair++) {
+        /* Threads past the head's end repeat its last pair, and never store it. */
+        int dimension = MIN(2 * (static_cast<int>(threadIdx.x) + WARP * pair), head_size - 2);
+        runs[pair] = Pages::template load_values<SLOTS>(values, head_size, start, dimension);
+    }
+#pragma unroll
+    for (int i = 0; i < SLOTS; i++) {
+        Packed<float, QUERIES> weights = exchange.slots[start + i];
+#pragma unroll
+        for (int pair = 0; pair < PAIRS; pair++) {
+            add_pair<PAIRS>(sums, pair, weights, runs[pair].value(2 * i),
+                            runs[pair].value(2 * i + 1));
+        }
+    }
+}
+
+/* The first run may start before `begin`, where every weight is HIDDEN. None reaches past `end`,
+ * so that a checker of uninitialised reads finds only real ones. */
+template <typename Pages, int PAIRS>
+__device__ inline void add_values(Sums<PAIRS> &sums, const Exchange &exchange, const void *values,
                                   int head_size, int begin, int end) {
     Packed<float, QUERIES> factors = exchange.factors;
 #pragma unroll
@@ -197,24 +197,14 @@ __device__ inline void add_values(Sums<PAIRS> &sums, const Exchange &exchange, c
             sums[query][pair][1] *= factors.at[query];
         }
     }
-#pragma unroll 4
-    for (int slot = begin; slot < end; slot++) {
-        Packed<float, QUERIES> weights = exchange.slots[slot];
-#pragma unroll
-        for (int pair = 0; pair < PAIRS; pair++) {
-            /* Threads past the head's end repeat its last pair, and never store it. */
-            int dimension = MIN(2 * (static_cast<int>(threadIdx.x) + WARP * pair), head_size - 2);
-            auto halves = load_packed<2>(values + slot * head_size + dimension);
-            float first = __half2float(halves.at[0]);
-            float second = __half2float(halves.at[1]);
-#pragma unroll
-            for (int query = 0; query < QUERIES; query++) {
-                if (weights.at[query] != HIDDEN) {
-                    sums[query][pair][0] += weights.at[query] * first;
-                    sums[query][pair][1] += weights.at[query] * second;
-                }
-            }
-        }
+    constexpr int run = Pages::VALUE_RUN;
+    int runs_end = end - end % run;
+#pragma unroll Pages::VALUE_UNROLL
+    for (int start = begin - begin % run; start < runs_end; start += run) {
+        add_run<Pages, run, PAIRS>(sums, exchange, values, head_size, start);
+    }
+    for (int slot = runs_end; slot < end; slot++) {
+        add_run<Pages, 1, PAIRS>(sums, exchange, values, head_size, slot);
     }
 }
 
@@ -265,7 +255,7 @@ __device__ inline Sight next_sequence(const AttentionOp &op, int &row, int last_
 }
 
 /* A block's warps have neighbouring tiles, and so find each other's pages in the cache. */
-template <int PAIRS>
+template <typename Pages, int PAIRS>
 __global__ void __launch_bounds__(BLOCK_THREADS, MIN_RESIDENT_BLOCKS)
     attention(SplitAttention split, int group, int tiles_per_head) {
     const AttentionOp &op = split.op;
@@ -298,18 +288,16 @@ __global__ void __launch_bounds__(BLOCK_THREADS, MIN_RESIDENT_BLOCKS)
                 __syncwarp();
                 idle = false;
             }
-            int64_t offset = head_offset(op.cache, op.at, sight.page_start, page, tile.kv_head);
+            HeadPage head = head_page<Pages>(op.cache, op.at, sight.page_start, page, tile.kv_head);
             int begin = MAX(sight.begin - page * KV_PAGE_TOKENS, 0);
             int end = MIN(sight.end - page * KV_PAGE_TOKENS, WARP);
             if (lane >= begin && lane < end) {
-                const __half *keys = static_cast<const __half *>(op.cache.keys) + offset;
-                exchange.slots[lane] = score_slot(queries, keys, head_size, lane);
+                exchange.slots[lane] = score_slot<Pages>(queries, head.keys, head_size, lane);
             }
             __syncwarp();
             weigh_page(exchange, softmax, sight.page_start, page);
             __syncwarp();
-            const __half *values = static_cast<const __half *>(op.cache.values) + offset;
-            add_values<PAIRS>(sums, exchange, values, head_size, begin, end);
+            add_values<Pages, PAIRS>(sums, exchange, head.values, head_size, begin, end);
             __syncwarp();
         }
     }
@@ -346,11 +334,15 @@ __global__ void merge_splits(SplitAttention split) {
     });
 }
 
-} // namespace
-
-cudaError_t launch_kv_write(const KvWriteOp *op, cudaStream_t stream) {
-    return launch(kv_write, teams_over(op->keys.rows, op->keys.columns / CHUNK, 1, stream), *op);
+template <typename Pages>
+auto *attention_for(int head_size) {
+    static_assert(MAX_HEAD_SIZE <= 4 * 2 * WARP);
+    return head_size <= 2 * WARP   ? attention<Pages, 1>
+           : head_size <= 4 * WARP ? attention<Pages, 2>
+                                   : attention<Pages, 4>;
 }
+
+} // namespace
 
 cudaError_t launch_attention(const SplitAttention *split, cudaStream_t stream) {
     const AttentionOp &op = split->op;
@@ -361,10 +353,8 @@ cudaError_t launch_attention(const SplitAttention *split, cudaStream_t stream) {
     LaunchShape shape = team_per_row(warps, WARP, stream);
     shape.shared_bytes = sizeof(float) * shape.block.y * QUERIES * head_size;
 
-    static_assert(MAX_HEAD_SIZE <= 4 * 2 * WARP);
-    auto *kernel = head_size <= 2 * WARP   ? attention<1>
-                   : head_size <= 4 * WARP ? attention<2>
-                                           : attention<4>;
+    auto *kernel = op.cache.type == TYPE_Q8_0 ? attention_for<QuantPages>(head_size)
+                                              : attention_for<HalfPages>(head_size);
     return launch(kernel, shape, *split, group, tiles_per_head);
 }
 

@@ -107,6 +107,10 @@ cudaError_t launch_group_pairs(const ExpertsOp *op, Tile *tiles, int tile_count,
 /* The op's output, from results[r * used + i]. */
 cudaError_t launch_sum_pairs(const ExpertsOp *op, const Tensor *results, cudaStream_t stream);
 
+/* kv_write.cu */
+
+cudaError_t launch_kv_write(const KvWriteOp *op, cudaStream_t stream);
+
 /* attention.cu */
 
 /* Page n of a sequence belongs to split n % splits. With several splits, launch_attention leaves
@@ -119,7 +123,6 @@ typedef struct SplitAttention {
     float *partials;
 } SplitAttention;
 
-cudaError_t launch_kv_write(const KvWriteOp *op, cudaStream_t stream);
 cudaError_t launch_attention(const SplitAttention *split, cudaStream_t stream);
 cudaError_t launch_merge_splits(const SplitAttention *split, cudaStream_t stream);
 

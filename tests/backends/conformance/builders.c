@@ -160,11 +160,28 @@ static void kv_write(Scene *scene, const AttentionOp *op, KvAddresses at, Tensor
     scene_add(scene, (Op){OP_KV_WRITE, .kv_write = {op->cache, at, keys, values}});
 }
 
-static void write_inputs(Scene *scene, const AttentionOp *op, KvAddresses at, Values kind) {
+/* Gives each 32 columns a size of their own, up to `most`: Q8_0 scales that are ordinary, zero,
+ * below FP16's range and subnormal in it, and values above that range. */
+static void make_uneven(const Tensor *tensor, float most) {
+    static const float sizes[] = {1, 0, 1e-9F, 1e-4F, 3e5F};
+    for (int64_t r = 0; r < tensor->rows; r++) {
+        float *row = tensor_row(tensor, r);
+        for (int64_t i = 0; i < tensor->columns; i++) {
+            row[i] *= MIN(sizes[i / BLOCK_SIZE % COUNT_OF(sizes)], most);
+        }
+    }
+}
+
+static void write_inputs(Scene *scene, const AttentionOp *op, KvAddresses at, Values kind,
+                         bool uneven) {
     int rows = (int)at.positions.rows;
     int width = op->cache.heads * op->cache.head_size;
     Tensor keys = scene_input(scene, "keys", VALUES_PLAIN, rows, width);
     Tensor values = scene_input(scene, "values", VALUES_PLAIN, rows, width);
+    if (uneven) {
+        make_uneven(&keys, 2);
+        make_uneven(&values, INFINITY);
+    }
     if (kind == VALUES_POISONED) {
         /* In different heads of the first token, which its whole sequence sees. */
         ((float *)keys.data)[1] = NAN;
@@ -193,11 +210,12 @@ static AttentionOp prepare_attention(Scene *scene, const Case *shape) {
 
     AttentionOp op = {.window = shape->window};
     op.scale = (shape->sharpness > 0 ? shape->sharpness : 1) / sqrtf((float)shape->head_size);
-    op.cache = scene_cache(scene, (int)pages.rows, shape->kv_heads, shape->head_size);
+    ElementType type = shape->quantized_cache ? TYPE_Q8_0 : TYPE_F16;
+    op.cache = scene_cache(scene, type, (int)pages.rows, shape->kv_heads, shape->head_size);
     op.at = addresses_of(scene, batch, count, pages, context);
     if (shape->history > 0) {
         KvAddresses at = addresses_of(scene, histories, count, pages, context);
-        write_inputs(scene, &op, at, shape->values);
+        write_inputs(scene, &op, at, shape->values, shape->uneven);
     }
     return op;
 }
@@ -211,7 +229,7 @@ static Tensor attend(Scene *scene, AttentionOp op, Tensor queries) {
 
 void build_attention(Scene *scene, const Case *shape) {
     AttentionOp op = prepare_attention(scene, shape);
-    write_inputs(scene, &op, op.at, VALUES_PLAIN);
+    write_inputs(scene, &op, op.at, VALUES_PLAIN, shape->uneven);
     attend(scene, op, input(scene, shape, "queries", shape->heads * shape->head_size));
 }
 

@@ -23,6 +23,8 @@ typedef struct Case {
     int window;
     int spare_context;
     float sharpness; /* multiplies attention's usual scale; 0 is one */
+    bool quantized_cache;
+    bool uneven; /* the cache's blocks of 32 differ in size by orders of magnitude */
 
     int experts, used;
     ElementType up_type, down_type;

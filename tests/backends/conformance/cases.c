@@ -109,43 +109,50 @@ static void try_attention_shape(Suite *suite, const char *label, Case shape) {
           shape.kv_heads, shape.head_size, shape.history);
 }
 
-static Case attention_case(int rows, int heads, int kv_heads, int head_size, int history) {
+/* A head size is rounded up to what the cache's type allows. */
+static Case attention_case(ElementType type, int rows, int heads, int kv_heads, int head_size,
+                           int history) {
     return (Case){.rows = rows,
                   .heads = heads,
                   .kv_heads = kv_heads,
-                  .head_size = head_size,
-                  .history = history};
+                  .head_size = (int)round_up(head_size, type_traits(type)->block_size),
+                  .history = history,
+                  .quantized_cache = type == TYPE_Q8_0};
 }
 
-static void try_attention_sizes(Suite *suite) {
+static void try_attention_sizes(Suite *suite, ElementType type) {
     static const int groups[][2] = {{1, 1}, {3, 3}, {9, 3}, {7, 1}, {16, 2}, {20, 1}};
     static const int histories[] = {0, 1, 30, 31, 32, 255, 256, 1100};
-    for (int size = 8; size <= MAX_HEAD_SIZE; size += size < 128 ? 8 : 32) {
-        Case shape = attention_case(1, 2, 1, size, 37);
-        shape.gaps = size % 16;
+    int step = MAX(8, type_traits(type)->block_size);
+    for (int size = step; size <= MAX_HEAD_SIZE; size += size < 128 ? step : 32) {
+        Case shape = attention_case(type, 1, 2, 1, size, 37);
+        shape.gaps = size / step % 2;
         try_attention_shape(suite, "size", shape);
         shape.rows = 10;
         shape.history = 27;
         try_attention_shape(suite, "size", shape);
     }
     for (size_t i = 0; i < COUNT_OF(groups); i++) {
-        try_attention_shape(suite, "group", attention_case(1, groups[i][0], groups[i][1], 32, 40));
-        try_attention_shape(suite, "group", attention_case(11, groups[i][0], groups[i][1], 16, 5));
+        try_attention_shape(suite, "group",
+                            attention_case(type, 1, groups[i][0], groups[i][1], 32, 40));
+        try_attention_shape(suite, "group",
+                            attention_case(type, 11, groups[i][0], groups[i][1], 16, 5));
     }
     for (size_t i = 0; i < COUNT_OF(histories); i++) {
-        try_attention_shape(suite, "depth", attention_case(1, 4, 2, 64, histories[i]));
-        try_attention_shape(suite, "depth", attention_case(9, 2, 1, 16, histories[i]));
+        try_attention_shape(suite, "depth", attention_case(type, 1, 4, 2, 64, histories[i]));
+        try_attention_shape(suite, "depth", attention_case(type, 9, 2, 1, 16, histories[i]));
     }
     for (size_t i = 0; i < COUNT_OF(batches); i++) {
-        try_attention_shape(suite, "batch", attention_case(batches[i], 2, 1, 32, i % 2 ? 21 : 0));
+        try_attention_shape(suite, "batch",
+                            attention_case(type, batches[i], 2, 1, 32, i % 2 ? 21 : 0));
     }
 }
 
-static void try_attention_features(Suite *suite, int rows) {
+static void try_attention_features(Suite *suite, ElementType type, int rows) {
     static const int windows[] = {1, 7, 32, 33, 290};
-    const Case base = attention_case(rows, 4, 2, 16, 70);
+    const Case base = attention_case(type, rows, 4, 2, 16, 70);
     for (size_t i = 0; i < COUNT_OF(windows); i++) {
-        Case shape = attention_case(rows, 2, 1, 16, windows[i] > 100 ? 600 : 70);
+        Case shape = attention_case(type, rows, 2, 1, 16, windows[i] > 100 ? 600 : 70);
         shape.window = windows[i];
         shape.build = build_attention;
         trial(suite, shape, "attention window=%d", shape.window);
@@ -172,6 +179,18 @@ static void try_attention_features(Suite *suite, int rows) {
     shape.values = VALUES_POISONED;
     shape.sequences = MIN(rows, 3);
     try_attention_shape(suite, "nan", shape);
+    if (type == TYPE_Q8_0) {
+        shape = attention_case(type, rows, 2, 1, 160, 12);
+        shape.uneven = true;
+        try_attention_shape(suite, "p12 uneven blocks", shape);
+    }
+}
+
+static void try_attention(Suite *suite, ElementType type) {
+    try_attention_sizes(suite, type);
+    for (size_t i = 0; i < COUNT_OF(few_batches); i++) {
+        try_attention_features(suite, type, few_batches[i]);
+    }
 }
 
 static void try_route(Suite *suite) {
@@ -273,6 +292,14 @@ static void try_segments(Suite *suite, ElementType type, int rows, bool variant)
         shape.build = segments[i].build;
         trial(suite, shape, "segment %s %s", segments[i].name, name_of(type));
     }
+    if (variant) {
+        shape.quantized_cache = true;
+        shape.head_size = MAX(shape.head_size, 32);
+        shape.build = build_attention_block;
+        trial(suite, shape, "segment attention block %s", name_of(type));
+        shape.build = build_attention_lookalikes;
+        trial(suite, shape, "segment attention lookalikes %s", name_of(type));
+    }
 }
 
 /* Enough work to fill a card, where races between blocks show, and to need several tiles. */
@@ -283,8 +310,11 @@ static void try_large(Suite *suite) {
     }
     try_matmul_shape(suite, "large ", (Case){NULL, 10, 2048, 33001, TYPE_Q6_K, VALUES_EXACT});
     try_matmul_shape(suite, "large ", (Case){NULL, 512, 8192, 130, TYPE_Q4_K, VALUES_EXACT});
-    try_attention_shape(suite, "large", attention_case(1, 32, 4, 128, 9000));
-    try_attention_shape(suite, "large", attention_case(300, 8, 2, 64, 500));
+    for (int quantized = 0; quantized < 2; quantized++) {
+        ElementType type = quantized ? TYPE_Q8_0 : TYPE_F16;
+        try_attention_shape(suite, "large", attention_case(type, 1, 32, 4, 128, 9000));
+        try_attention_shape(suite, "large", attention_case(type, 300, 8, 2, 64, 500));
+    }
     for (int rows = 1; rows <= 40; rows += 39) {
         Case shape = experts_case(rows, 2048, 768, TYPE_Q4_K, VALUES_EXACT);
         shape.down_type = TYPE_Q6_K;
@@ -305,10 +335,8 @@ void check_ops(Suite *suite) {
     for (ElementType type = 0; type < WEIGHT_TYPE_COUNT; type++) {
         try_matmul(suite, type);
     }
-    try_attention_sizes(suite);
-    for (size_t i = 0; i < COUNT_OF(few_batches); i++) {
-        try_attention_features(suite, few_batches[i]);
-    }
+    try_attention(suite, TYPE_F16);
+    try_attention(suite, TYPE_Q8_0);
     try_route(suite);
     try_experts(suite);
     for (size_t i = 0; i < COUNT_OF(few_batches); i++) {

@@ -24,7 +24,7 @@ void scene_add(Scene *scene, Op op) {
 }
 
 static size_t element_size(Role role) {
-    return role == ROLE_CACHE ? sizeof(uint16_t) : sizeof(float);
+    return role == ROLE_CACHE ? 1 : sizeof(float);
 }
 
 static Region *add_region(Scene *scene, const char *name, Role role, size_t size) {
@@ -146,18 +146,18 @@ ExpertMatrices scene_experts(Scene *scene, ElementType type, int count, int rows
     return (ExpertMatrices){shape, (const void *const *)addresses};
 }
 
-static void *add_pages(Scene *scene, const char *name, int pages, int width) {
-    Tensor view = tensor_packed(NULL, TYPE_F16, pages, KV_PAGE_TOKENS * width);
+static void *add_pages(Scene *scene, const char *name, ElementType type, int pages, int width) {
+    Tensor view = tensor_packed(NULL, type, pages, KV_PAGE_TOKENS * width);
     Region *region = add_region(scene, name, ROLE_CACHE, tensor_bytes(&view));
     view.data = memset(region->data, 0xff, region->size);
     region->view = view;
     return view.data;
 }
 
-KvCache scene_cache(Scene *scene, int pages, int heads, int head_size) {
-    void *keys = add_pages(scene, "cached keys", pages, heads * head_size);
-    void *values = add_pages(scene, "cached values", pages, heads * head_size);
-    return (KvCache){keys, values, TYPE_F16, pages, heads, head_size};
+KvCache scene_cache(Scene *scene, ElementType type, int pages, int heads, int head_size) {
+    void *keys = add_pages(scene, "cached keys", type, pages, heads * head_size);
+    void *values = add_pages(scene, "cached values", type, pages, heads * head_size);
+    return (KvCache){keys, values, type, pages, heads, head_size};
 }
 
 int scene_find(const Scene *scene, const void *address) {

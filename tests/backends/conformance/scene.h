@@ -16,7 +16,7 @@ enum {
 typedef enum Role {
     ROLE_ACTIVATION, /* F32 or I32 */
     ROLE_WEIGHT,
-    ROLE_CACHE,     /* F16, every bit set at first */
+    ROLE_CACHE,     /* F16 or Q8_0, every bit set at first */
     ROLE_ADDRESSES, /* pointers into other regions */
 } Role;
 
@@ -27,7 +27,7 @@ typedef struct Region {
     size_t size;
     bool loose;        /* on the CPU, it may start wherever its end puts it */
     Tensor view;       /* of an activation; of a cache, a row is a page */
-    double *variances; /* per element of an activation or cache: the rounding error allowed */
+    double *variances; /* the error allowed, per element of an activation or byte of a cache */
 } Region;
 
 typedef struct Scene {
@@ -60,13 +60,13 @@ Tensor scene_weight(Scene *scene, ElementType type, int rows, int columns);
 Tensor scene_vector(Scene *scene, int columns);
 /* The matrices lie apart, in a shuffled order. */
 ExpertMatrices scene_experts(Scene *scene, ElementType type, int count, int rows, int columns);
-KvCache scene_cache(Scene *scene, int pages, int heads, int head_size);
+KvCache scene_cache(Scene *scene, ElementType type, int pages, int heads, int head_size);
 /* Writes the numbers from 0 to count - 1 in a random order. */
 void scene_shuffle(Scene *scene, int32_t *numbers, int count);
 
 /* The index of the region that holds an address. */
 int scene_find(const Scene *scene, const void *address);
-/* The variances of the elements from this one on. */
+/* The variances of the elements from this one on. A cache has room for more than it needs. */
 double *scene_variances(const Scene *scene, const void *address);
 
 /* Where an op keeps its tensors and other addresses. Each list ends in NULL. */

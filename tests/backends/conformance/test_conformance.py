@@ -33,6 +33,7 @@ def assert_conforms(device, env):
     names = passed_cases(device, env)
     assert {name.split()[0] for name in names} == SUBJECTS
     assert any(" f7 " in name for name in names) and any(" p12 " in name for name in names)
+    assert {name.split()[0] for name in names if " kv=Q8_0 " in name} == {"attention", "segment"}
 
 
 def native_isas():

@@ -204,7 +204,8 @@ void trial(Suite *suite, Case shape, const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(subject, sizeof subject, format, arguments);
     va_end(arguments);
-    snprintf(name, sizeof name, "%s rows=%d%s", subject, shape.rows, shape.gaps ? " gaps" : "");
+    snprintf(name, sizeof name, "%s%s rows=%d%s", subject, shape.quantized_cache ? " kv=Q8_0" : "",
+             shape.rows, shape.gaps ? " gaps" : "");
     if (!suite_wants(suite, name)) {
         return;
     }

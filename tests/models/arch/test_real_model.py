@@ -3,8 +3,9 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
-from support.logits import mean_kl_divergence, run_logits
+from support.logits import log_softmax, mean_kl_divergence, run_logits
 from support.program import runmodel
 from support.real_model import RealModel
 
@@ -41,6 +42,22 @@ def test_the_gguf_gives_them_too_token_by_token(model):
     logits = run_logits(model.gguf(), model.tokens[:100], "--batch", 1)
     divergence = mean_kl_divergence(logits, model.logits[:100])
     print(f"mean KL divergence: {divergence:.2e}")
+    assert divergence < 1e-3
+
+
+def perplexity_of(logits, tokens):
+    losses = [-log_softmax(row)[token] for row, token in zip(logits[:-1], tokens[1:], strict=True)]
+    return float(np.exp(np.mean(losses)))
+
+
+def test_a_q8_0_kv_cache_keeps_the_perplexity_of_transformers(model):
+    """As an F16 cache does, whose divergence is far smaller still."""
+    tokens = model.tokens[: len(model.logits)]
+    logits = run_logits(model.folder, tokens, "--set", "kv_type=q8_0")
+    ours, theirs = perplexity_of(logits, tokens), perplexity_of(model.logits, tokens)
+    divergence = mean_kl_divergence(logits, model.logits)
+    print(f"perplexity: {ours:.4f}, transformers: {theirs:.4f}; divergence: {divergence:.2e}")
+    assert ours == pytest.approx(theirs, rel=0.005)
     assert divergence < 1e-3
 
 
