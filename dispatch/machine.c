@@ -14,6 +14,7 @@ tandem_status machine_open(Machine *machine, const Placement *placement, const L
         settings.threads = placement->threads;
         settings.cores = placement->cores_given ? &placement->cores : NULL;
         settings.numa = placement->numa;
+        settings.bf16 = placement->bf16;
     }
     TRY(cpu_device_create(&settings, &machine->devices[CPU], error));
     machine->count = 1;

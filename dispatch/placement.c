@@ -80,13 +80,16 @@ static tandem_status read_cpu_settings(const JsonField *cpu, Placement *placemen
     int numa_index = NUMA_AUTO;
     TRY(field_choice(&numa, (const char *const[]){"auto", "off", NULL}, &numa_index));
     placement->numa = (NumaMode)numa_index;
+    JsonField bf16 = field_member(cpu, "bf16");
+    TRY(field_boolean(&bf16, &placement->bf16));
     TRY(read_cpu_set(&cores, &placement->cores, &placement->cores_given));
     return read_count_or_auto(&threads, MAX_THREADS, &placement->threads);
 }
 
 static tandem_status read_device_settings(const JsonField *devices, const char *key,
                                           Placement *placement) {
-    static const char *const cpu_keys[] = {"threads", "cores", "numa", "memory", "reserve", NULL};
+    static const char *const cpu_keys[] = {"threads", "cores",   "numa", "bf16",
+                                           "memory",  "reserve", NULL};
     static const char *const gpu_keys[] = {"memory", "reserve", NULL};
     if (placement->device_count == (int)COUNT_OF(placement->devices)) {
         return FIELD_FAIL(devices, "more than %d GPUs", MAX_GPUS);

@@ -65,6 +65,7 @@ typedef struct Placement {
     bool cores_given;
     CpuSet cores;
     NumaMode numa;
+    bool bf16;
     DeviceSettings devices[1 + MAX_GPUS];
     int device_count;
     Rule *rules;

@@ -185,6 +185,12 @@ tandem_status cpu_device_create(const CpuSettings *settings, Device **device, ta
     unsigned features = features_detect();
     const Tier *tier = NULL;
     TRY(choose_tier(settings->isa, features, &tier, error));
+    if (settings->bf16 && !tier_kernels(tier).multiply_in_bf16) {
+        return FAIL(error, TANDEM_ERROR_CONFIG,
+                    "devices.cpu.bf16: needs a CPU with AVX-512 BF16, and the kernels here are %s; "
+                    "remove the setting",
+                    tier->name);
+    }
     CpuDevice *self = calloc(1, sizeof *self);
     if (!self) {
         return FAIL_MEMORY(error);
@@ -203,6 +209,7 @@ tandem_status cpu_device_create(const CpuSettings *settings, Device **device, ta
     self->report.features = self->features;
     self->report.blas = self->cpu.blas.description;
     self->cpu.kernels = tier_kernels(tier);
+    self->cpu.bf16 = settings->bf16;
     self->cpu.log = settings->log;
     *device = &self->device;
     return TANDEM_OK;

@@ -21,8 +21,10 @@ typedef struct CpuSettings {
      * any in the affinity mask. */
     const CpuSet *cores;
     NumaMode numa;
-    /* Caps the instruction set: "scalar", "avx2", "avxvnni" or "avx512". NULL: as the variable
-     * TANDEM_CPU_ISA says, or else the best that there is. */
+    bool bf16; /* batches are rounded to BF16 for weights of that type; an error without the kernel
+                */
+    /* Caps the instruction set: "scalar", "neon", "avx2", "avxvnni" or "avx512". NULL: as the
+     * variable TANDEM_CPU_ISA says, or else the best that there is. */
     const char *isa;
     Log log;
 } CpuSettings;

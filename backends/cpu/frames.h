@@ -12,6 +12,7 @@
 /* What the frames work with. */
 typedef struct Cpu {
     Kernels kernels;
+    bool bf16; /* as in CpuSettings */
     Pool *pool;
     Team team;
     size_t core_cache_bytes; /* a core's share of the second level */

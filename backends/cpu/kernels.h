@@ -114,6 +114,8 @@ typedef struct Kernels {
     /* By InputKind. Strip s of the token goes to strips[s * stride]. */
     void (*quantize[INPUT_FLOATS])(const float *x, int64_t count, Strip *strips, size_t stride);
     void (*multiply[WEIGHT_TYPE_COUNT])(const Tile *tile);
+    /* BF16 weights by float activations, which it rounds to BF16. NULL in SIMD tiers without it. */
+    void (*multiply_in_bf16)(const Tile *tile);
     void (*decode[WEIGHT_TYPE_COUNT])(const void *source, float *values, int64_t count);
     void (*encode_f16)(const float *values, uint16_t *halves, int64_t count);
     void (*rms_norm)(float *out, const float *x, const float *weight, float epsilon, int64_t count);

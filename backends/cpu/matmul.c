@@ -72,8 +72,8 @@ size_t matmuls_run(Cpu *cpu, const Op *ops, size_t count, void *workspace) {
     do {
         const MatmulOp *op = &ops[fused].matmul;
         const float *bias = op->bias.rows > 0 ? op->bias.data : NULL;
-        jobs[fused++] =
-            (Job){.products[0] = {op->weight, bias, &space.x, &op->out}, .tokens = x->rows};
+        jobs[fused++] = (Job){.products[0] = {op->weight, bias, &space.x, &op->out, op->precise},
+                              .tokens = x->rows};
     } while (fused < MIN(count, MAX_FUSED) && joins(ops, fused));
 
     bool gated =

@@ -43,14 +43,31 @@ cpu_tiers = {
     'flags': avx512_flags + ['-mavx512vnni'],
   },
 }
+bf16_tier = {
+  'defines': cpu_tiers['avx512_vnni']['defines'] + ['-DTIER_BF16'],
+  'flags': avx512_flags + ['-mavx512vnni', '-mavx512bf16'],
+}
+neon_arguments = [
+  '-DTIER_INSTALL=kernels_install_neon', '-DTIER_BITS=128', '-DTIER_VNNI=1', '-march=armv8.2-a+dotprod',
+]
+
+tier_builds = {}
 if host_machine.cpu_family() == 'x86_64'
-  compact = get_option('b_sanitize') in ['none', ''] ? [] : ['-DTIER_COMPACT']
   foreach name, tier : cpu_tiers
-    core_parts += static_library('tier-' + name, 'simd/tier.c',
-      c_args: ['-DTIER_INSTALL=kernels_install_' + name, tier['defines'], tier['flags'], compact],
-      include_directories: internal_include,
-      gnu_symbol_visibility: 'hidden',
-      pic: true,
-    )
+    arguments = ['-DTIER_INSTALL=kernels_install_' + name, tier['defines'], tier['flags']]
+    tier_builds += {name: ['simd/tier.c', arguments]}
   endforeach
+  entries = ['-DTIER_INSTALL=kernels_install_avx512_bf16', '-DTIER_BASE=kernels_install_avx512_vnni']
+  tier_builds += {'avx512_bf16': ['simd/tier_bf16.c', [entries, bf16_tier['defines'], bf16_tier['flags']]]}
+elif host_machine.cpu_family() == 'aarch64'
+  tier_builds += {'neon': ['simd/tier.c', neon_arguments]}
 endif
+compact = get_option('b_sanitize') in ['none', ''] ? [] : ['-DTIER_COMPACT']
+foreach name, build : tier_builds
+  core_parts += static_library('tier-' + name, build[0],
+    c_args: [build[1], compact],
+    include_directories: internal_include,
+    gnu_symbol_visibility: 'hidden',
+    pic: true,
+  )
+endforeach

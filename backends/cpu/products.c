@@ -7,6 +7,7 @@ enum {
     WEIGHTS_PER_CHUNK = 256 * 1024,
     /* Memory bounds one token, and each new tile restarts the hardware's prefetching. */
     WEIGHTS_PER_LONE_TOKEN_CHUNK = 768 * 1024,
+    BF16_MIN_TOKENS = 8, /* below this, memory bounds the product, and rounding gains nothing */
     MIN_TILE_TOKENS = 64,
     CHUNKS_PER_THREAD = 4, /* at least, where the rows allow it */
     /* A multiple of this puts a tile's eight streams in one set of the first-level cache. */
@@ -101,6 +102,16 @@ static const Job *job_of_chunk(const Region *region, int node, int64_t chunk) {
     return &region->jobs[low];
 }
 
+static bool rounds_to_bf16(const Cpu *cpu, const Job *job, const Product *product) {
+    return cpu->bf16 && product->weight.type == TYPE_BF16 && !product->precise &&
+           job->tokens >= BF16_MIN_TOKENS;
+}
+
+static bool suits_blas(const Cpu *cpu, const Job *job, const Product *product) {
+    return product->x->kind == INPUT_FLOATS && job->tokens >= BLAS_MIN_TOKENS &&
+           !rounds_to_bf16(cpu, job, product);
+}
+
 /* Computes the tile of the product that has these rows and starts at this token. */
 static Tile run_tile(const Region *region, const Job *job, const Product *product, RowRange rows,
                      int64_t token, int worker) {
@@ -118,7 +129,9 @@ static Tile run_tile(const Region *region, const Job *job, const Product *produc
         .out = float_row(product->out, job->first_token + token) + rows.first,
         .out_stride = product->out->row_stride / sizeof(float),
     };
-    if (job->uses_blas && product->x->kind == INPUT_FLOATS) {
+    if (rounds_to_bf16(cpu, job, product)) {
+        cpu->kernels.multiply_in_bf16(&tile);
+    } else if (job->uses_blas && suits_blas(cpu, job, product)) {
         float *scratch = region->scratch + (size_t)worker * BLAS_SCRATCH_FLOATS;
         cpu->blas_calls += blas_multiply(&cpu->blas, &cpu->kernels, &tile, scratch);
     } else {
@@ -174,10 +187,9 @@ static int64_t most_tile_tokens(const Cpu *cpu, const Job *job) {
  * the caches. OpenBLAS promises no such thing. */
 static void choose_tiles(Cpu *cpu, Job *job, int64_t region_rows) {
     const Tensor *weight = &job->products[0].weight;
-    bool any_floats = job->products[0].x->kind == INPUT_FLOATS ||
-                      (job->gated && job->products[1].x->kind == INPUT_FLOATS);
-    job->uses_blas =
-        any_floats && job->tokens >= BLAS_MIN_TOKENS && blas_prepare(&cpu->blas, &cpu->log);
+    bool suits = suits_blas(cpu, job, &job->products[0]) ||
+                 (job->gated && suits_blas(cpu, job, &job->products[1]));
+    job->uses_blas = suits && blas_prepare(&cpu->blas, &cpu->log);
     size_t token_tiles = divide_up(job->tokens, most_tile_tokens(cpu, job));
     job->tile_tokens = (int64_t)round_up(divide_up(job->tokens, token_tiles), 8);
 

@@ -26,6 +26,7 @@ typedef struct Product {
     const float *bias; /* or NULL */
     const Input *x;
     const Tensor *out;
+    bool precise; /* as in MatmulOp */
 } Product;
 
 /* A product over some rows of its x and out. Or two of one shape, followed by a SwiGLU into the

@@ -101,6 +101,20 @@ static void multiply(const Tile *tile) {
     }
 }
 
+static void multiply_in_bf16(const Tile *tile) {
+    for (int token = 0; token < tile->tokens; token++) {
+        const float *x = (const float *)tile->x + token * tile->x_stride;
+        for (int64_t row = 0; row < tile->rows; row++) {
+            const uint16_t *weights = (const uint16_t *)tile_row(tile, row);
+            double sum = 0;
+            for (int64_t i = 0; i < tile->columns; i++) {
+                sum += bf16_to_float(weights[i]) * bf16_to_float(bf16_from_float(x[i]));
+            }
+            tile->out[token * tile->out_stride + row] = (float)sum;
+        }
+    }
+}
+
 static void encode_f16(const float *values, uint16_t *halves, int64_t count) {
     for (int64_t i = 0; i < count; i++) {
         halves[i] = f16_from_float(values[i]);
@@ -175,6 +189,7 @@ void kernels_install_scalar(Kernels *kernels) {
         .panel_rows = TILE_ROW_STEP,
         .quantize[INPUT_BLOCKS] = quantize_blocks,
         .quantize[INPUT_SUPER_BLOCKS] = quantize_super_blocks,
+        .multiply_in_bf16 = multiply_in_bf16,
         .encode_f16 = encode_f16,
         .rms_norm = rms_norm,
         .add_scaled = add_scaled,

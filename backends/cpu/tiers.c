@@ -12,6 +12,13 @@
 #define ON_X86(install) NULL
 #endif
 
+#ifdef __aarch64__
+#include <sys/auxv.h>
+#define ON_ARM(install) install
+#else
+#define ON_ARM(install) NULL
+#endif
+
 enum {
     NEEDS_AVX2 = FEATURE_AVX2 | FEATURE_FMA | FEATURE_F16C,
     NEEDS_AVX512 =
@@ -20,11 +27,14 @@ enum {
 
 static const Tier tiers[] = {
     {"scalar", "scalar", 0, NULL},
+    {"neon", "neon", FEATURE_NEON_DOT, ON_ARM(kernels_install_neon)},
     {"avx2", "avx2", NEEDS_AVX2, ON_X86(kernels_install_avx2)},
     {"avxvnni", "avxvnni", NEEDS_AVX2 | FEATURE_AVX_VNNI, ON_X86(kernels_install_avxvnni)},
     {"avx512", "avx512", NEEDS_AVX512, ON_X86(kernels_install_avx512)},
     {"avx512-vnni", "avx512", NEEDS_AVX512 | FEATURE_AVX512_VNNI,
      ON_X86(kernels_install_avx512_vnni)},
+    {"avx512-bf16", "avx512", NEEDS_AVX512 | FEATURE_AVX512_VNNI | FEATURE_AVX512_BF16,
+     ON_X86(kernels_install_avx512_bf16)},
 };
 
 #ifdef __x86_64__
@@ -48,7 +58,12 @@ unsigned features_detect(void) {
            (__builtin_cpu_supports("avx512bw") ? FEATURE_AVX512_BW : 0) |
            (__builtin_cpu_supports("avx512dq") ? FEATURE_AVX512_DQ : 0) |
            (__builtin_cpu_supports("avx512vl") ? FEATURE_AVX512_VL : 0) |
-           (__builtin_cpu_supports("avx512vnni") ? FEATURE_AVX512_VNNI : 0);
+           (__builtin_cpu_supports("avx512vnni") ? FEATURE_AVX512_VNNI : 0) |
+           (__builtin_cpu_supports("avx512bf16") ? FEATURE_AVX512_BF16 : 0);
+}
+#elif defined(__aarch64__)
+unsigned features_detect(void) {
+    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? FEATURE_NEON_DOT : 0;
 }
 #else
 unsigned features_detect(void) {
@@ -58,8 +73,9 @@ unsigned features_detect(void) {
 
 void features_describe(unsigned features, char *text, size_t size) {
     /* By bit, as /proc/cpuinfo spells them. */
-    static const char *const names[] = {"avx2",     "fma",      "f16c",     "avx_vnni",   "avx512f",
-                                        "avx512bw", "avx512dq", "avx512vl", "avx512_vnni"};
+    static const char *const names[] = {"avx2",        "fma",         "f16c",     "avx_vnni",
+                                        "avx512f",     "avx512bw",    "avx512dq", "avx512vl",
+                                        "avx512_vnni", "avx512_bf16", "asimddp"};
     text[0] = '\0';
     for (size_t bit = 0; bit < COUNT_OF(names); bit++) {
         if (features >> bit & 1) {
@@ -81,7 +97,8 @@ tandem_status tier_choose(unsigned features, const char *isa, const Tier **tier,
     }
     if (count == 0) {
         return FAIL(error, TANDEM_ERROR_CONFIG,
-                    "unknown instruction set \"%s\"; use scalar, avx2, avxvnni or avx512", isa);
+                    "unknown instruction set \"%s\"; use scalar, neon, avx2, avxvnni or avx512",
+                    isa);
     }
     while (count > 1 && tiers[count - 1].features & ~features) {
         count--;

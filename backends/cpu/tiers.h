@@ -14,6 +14,8 @@ typedef enum Feature {
     FEATURE_AVX512_DQ = 1 << 6,
     FEATURE_AVX512_VL = 1 << 7,
     FEATURE_AVX512_VNNI = 1 << 8,
+    FEATURE_AVX512_BF16 = 1 << 9,
+    FEATURE_NEON_DOT = 1 << 10,
 } Feature;
 
 /* Those that both the CPU and the operating system support. */
@@ -35,8 +37,10 @@ tandem_status tier_choose(unsigned features, const char *isa, const Tier **tier,
                           tandem_error *error);
 Kernels tier_kernels(const Tier *tier);
 
-/* simd/tier.c is compiled once for each of these. */
+/* The build compiles simd/tier.c once for each of these, and simd/tier_bf16.c for the last. */
+void kernels_install_neon(Kernels *kernels);
 void kernels_install_avx2(Kernels *kernels);
 void kernels_install_avxvnni(Kernels *kernels);
 void kernels_install_avx512(Kernels *kernels);
 void kernels_install_avx512_vnni(Kernels *kernels);
+void kernels_install_avx512_bf16(Kernels *kernels);

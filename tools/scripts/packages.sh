@@ -3,7 +3,7 @@
 #
 # A need is a line: how to tell that it is met, then its package for apt, dnf and pacman ("-" if
 # that one has none). What is looked for is a program on PATH, a pkg-config library, a C header,
-# one of gcc's runtimes, or a Python module.
+# one of gcc's runtimes, a file, or a Python module.
 
 say() {
     echo "${0##*/}: $*" >&2
@@ -25,6 +25,7 @@ need_is_met() {
     library:*) pkg-config --exists "$name" ;;
     header:*) cc -E -x c - <<<"#include <$name>" ;;
     runtime:*) [[ $(gcc -print-file-name="$name") == /* ]] ;;
+    file:*) [[ -e $name ]] ;;
     module:*) python3 -c "import $name" ;;
     esac >/dev/null 2>&1
 }

@@ -25,14 +25,7 @@ INLINE void round_block(const float *x, float factor, int8_t *quants, int16_t ru
     for (int i = 0; i < BLOCK_SIZE / LANES; i++) {
         scaled[i] = load_floats(x + i * LANES, LANES) * factor;
     }
-    __m256i bytes = round_to_bytes(scaled);
-    memcpy(quants, &bytes, sizeof bytes);
-    /* The only instruction that sums eight bytes takes them as unsigned. */
-    __m256i raised = _mm256_xor_si256(bytes, _mm256_set1_epi8(-128));
-    __m256i sums = _mm256_sad_epu8(raised, _mm256_setzero_si256());
-    sums = _mm256_add_epi32(sums, _mm256_shuffle_epi32(sums, 2));
-    run_sums[0] = (int16_t)(_mm256_extract_epi32(sums, 0) - 128 * RUN_SIZE);
-    run_sums[1] = (int16_t)(_mm256_extract_epi32(sums, 4) - 128 * RUN_SIZE);
+    store_quants(quants, scaled, run_sums);
 }
 
 static void quantize_blocks(const float *x, int64_t count, Strip *strips, size_t stride) {

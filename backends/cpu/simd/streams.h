@@ -4,17 +4,14 @@
 
 #include "backends/cpu/simd/sums.h"
 
-#ifndef PD
-#define PD 512
-#endif
 enum {
-    PREFETCH_DISTANCE = PD, /* bytes, in each lane's stream */
+    PREFETCH_DISTANCE = 512, /* bytes, in each lane's stream */
 };
 
 /* Each part of a strip prefetches a strip's worth for some of the lanes. */
 INLINE void prefetch_part(const Format *format, const Rows *rows, size_t offset, int part) {
     UNROLLED
-    for (int lane = 0; lane < LANES; lane += STRIP_BLOCKS) {
+    for (int lane = 0; lane < LANES && part < LANES; lane += STRIP_BLOCKS) {
         UNROLLED
         for (int byte = 0; byte < strip_bytes(format); byte += CACHE_LINE) {
             prefetch(rows->starts[lane + part] + offset + byte);
@@ -50,6 +47,7 @@ INLINE Sums dot_block(const Format *format, Block *block, const GroupScales *gro
     return sum;
 }
 
+#if !TIER_VNNI
 /* The same for a super-block, with its few sums transposed instead of its quants. That takes more
  * multipliers, which are cheap only in the 16 bits that are used without VNNI. */
 INLINE Sums dot_runs(const Format *format, Block *block, const GroupScales *groups, const Strip *x,
@@ -87,8 +85,9 @@ INLINE Sums dot_runs(const Format *format, Block *block, const GroupScales *grou
             }
         }
     }
-    return (Sums)sum_fours(sums);
+    return sum_fours(sums);
 }
+#endif
 
 /* The row at `offset` in each lane's stream. */
 INLINE Floats dot_rows(const Format *format, const Tile *tile, const Rows *streams, size_t offset,
@@ -107,9 +106,12 @@ INLINE Floats dot_rows(const Format *format, const Tile *tile, const Rows *strea
             block_open(&block, streams, offset);
             GroupScales groups;
             Scales scales = format->scales(&block, &groups);
-            Sums sum = has_groups(format) && !TIER_VNNI
-                           ? dot_runs(format, &block, &groups, strip, ahead)
-                           : dot_block(format, &block, &groups, strip, part, ahead);
+#if TIER_VNNI
+            Sums sum = dot_block(format, &block, &groups, strip, part, ahead);
+#else
+            Sums sum = has_groups(format) ? dot_runs(format, &block, &groups, strip, ahead)
+                                          : dot_block(format, &block, &groups, strip, part, ahead);
+#endif
             total = has_groups(format) ? add_super_block(format, total, sum, scales, &groups, strip)
                                        : add_block(format, total, sum, scales, strip, part);
             offset += format->block_bytes;

@@ -67,6 +67,7 @@ void TIER_INSTALL(Kernels *kernels) {
     kernels->multiply[TYPE_Q4_K] = multiply_q4_k;
     kernels->multiply[TYPE_Q5_K] = multiply_q5_k;
     kernels->multiply[TYPE_Q6_K] = multiply_q6_k;
+    kernels->multiply_in_bf16 = NULL;
     kernels->quantize[INPUT_BLOCKS] = quantize_blocks;
     kernels->quantize[INPUT_SUPER_BLOCKS] = quantize_super_blocks;
     kernels->decode[TYPE_F16] = decode_f16;

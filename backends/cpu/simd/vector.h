@@ -1,14 +1,16 @@
 /* The vectors that the SIMD kernels are written in. C's operators work on them lane by lane; what
- * takes an intrinsic is in the header for the width. The build defines TIER_BITS and TIER_VNNI. */
+ * takes an intrinsic is in the header for the width. The build defines TIER_BITS, and TIER_VNNI
+ * where one instruction sums four products of bytes, as NEON's also does. */
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 
-/* The tests bring their own, to run a tier that the CPU lacks. */
-#ifndef TIER_EMULATED
-#include <immintrin.h>
+#ifdef __aarch64__
+#define IN_REGISTER "w"
+#else
+#define IN_REGISTER "v"
 #endif
 
 /* Kernels are written once, for any format and tile shape, and are specialised by inlining and
@@ -23,9 +25,9 @@
 #define ROLLED _Pragma("GCC unroll 1")
 #define TWICE _Pragma("GCC unroll 2")
 /* Computes a value here. Left alone, compilers reorder integer sums until registers run out. */
-#define SETTLE(vector) __asm__ volatile("" : : "v"(vector))
+#define SETTLE(vector) __asm__ volatile("" : : IN_REGISTER(vector))
 /* Keeps a value in a register, where it would be loaded again for each use. */
-#define HOLD(vector) __asm__("" : "+v"(vector))
+#define HOLD(vector) __asm__("" : "+" IN_REGISTER(vector))
 /* Reads memory again from here on. Left alone, compilers keep it in registers that loops need. */
 #define RELOAD() __asm__ volatile("" : : : "memory")
 #else
@@ -38,18 +40,11 @@
 #define RELOAD() (void)0
 #endif
 
-/* GCC surrounds the intrinsics that add to a register with copies of it. */
-#if defined(__clang__) || defined(TIER_EMULATED)
-#define WRITES_ASSEMBLY 0
-#else
-#define WRITES_ASSEMBLY 1
-#endif
-
 enum {
     VECTOR_BYTES = TIER_BITS / 8,
     LANES = VECTOR_BYTES / 4,
     REGISTERS = TIER_BITS == 256 ? 16 : 32,
-    SIGNED_WEIGHTS = false, /* in add_byte_products */
+    SIGNED_WEIGHTS = TIER_BITS == 128, /* in add_byte_products */
     CACHE_LINE = 64,
     NO_BYTE = 0x80, /* for pick_bytes */
 };
@@ -66,14 +61,10 @@ typedef Ints Products;
 typedef Shorts Products;
 #endif
 
-INLINE __m128i load_16_bytes(const void *bytes) {
-    return _mm_loadu_si128(bytes);
-}
-
-#if TIER_BITS == 512
-#include "backends/cpu/simd/vector_512.h"
+#if TIER_BITS == 128
+#include "backends/cpu/simd/vector_neon.h"
 #else
-#include "backends/cpu/simd/vector_256.h"
+#include "backends/cpu/simd/vector_x86.h"
 #endif
 
 /* The address need not be valid. */

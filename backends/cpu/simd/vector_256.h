@@ -1,4 +1,4 @@
-/* The intrinsics of AVX2 and AVX-VNNI. Only vector.h includes this. */
+/* The intrinsics of AVX2 and AVX-VNNI. Only vector_x86.h includes this. */
 #pragma once
 
 INLINE Floats spread(float value) {
@@ -9,7 +9,7 @@ INLINE Floats multiply_add(Floats a, Floats b, Floats addend) {
     return (Floats)_mm256_fmadd_ps((__m256)a, (__m256)b, (__m256)addend);
 }
 
-/* `b` if either is NaN. */
+/* May be either if one is NaN. */
 INLINE Floats larger_floats(Floats a, Floats b) {
     return (Floats)_mm256_max_ps((__m256)a, (__m256)b);
 }
@@ -56,7 +56,6 @@ INLINE Floats floats_of_f16(Words halves) {
     return (Floats)_mm256_cvtph_ps(_mm_packus_epi32(low, high));
 }
 
-/* Rounds 32 values, of at most 127 in size, to the nearest. */
 INLINE __m256i round_to_bytes(const Floats values[32 / LANES]) {
     __m256i first = _mm256_packs_epi32(_mm256_cvtps_epi32((__m256)values[0]),
                                        _mm256_cvtps_epi32((__m256)values[1]));

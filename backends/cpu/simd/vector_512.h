@@ -1,4 +1,4 @@
-/* The intrinsics of AVX-512. Only vector.h includes this; vector_256.h says what each does. */
+/* The intrinsics of AVX-512. Only vector_x86.h includes this; vector_256.h says what each does. */
 #pragma once
 
 INLINE Floats spread(float value) {
@@ -117,3 +117,15 @@ INLINE Ints add_short_products(Ints sums, Words a, Words b) {
     return sums + dot_shorts(a, b);
 #endif
 }
+
+#ifdef TIER_BF16
+/* To the nearest, with subnormals as zero. The values of `first` come first. */
+INLINE Words round_to_bf16(Floats first, Floats second) {
+    return (Words)_mm512_cvtne2ps_pbh((__m512)second, (__m512)first);
+}
+
+/* Each lane of `a` and `b` holds two BF16s. */
+INLINE Floats add_bf16_products(Floats sums, Words a, Words b) {
+    return (Floats)_mm512_dpbf16_ps((__m512)sums, (__m512bh)a, (__m512bh)b);
+}
+#endif

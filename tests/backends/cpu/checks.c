@@ -72,17 +72,9 @@ static void check_f7_products_at_awkward_sizes(Trial *trial) {
     static const struct {
         int rows, columns, tokens;
     } shapes[] = {
-        {1, 1, 1},
-        {3, 21, 4},
-        {7, 96, 1},
-        {9, 96, 7},
-        {17, 576, 1},
-        {33, 576, 2},
-        {5, 896, 3},
-        {2, 1408, 1},
-        {35, 256, 5},
-        {3, 32, 63},
-        {2, 32, MAX_TILE_TOKENS},
+        {1, 1, 1},    {3, 21, 4},    {7, 96, 1},  {9, 96, 7},
+        {17, 576, 1}, {33, 576, 2},  {5, 896, 3}, {2, 1408, 1},
+        {35, 256, 5}, {97, 512, 15}, {3, 32, 63}, {2, 32, MAX_TILE_TOKENS},
     };
     for (ElementType type = 0; type < WEIGHT_TYPE_COUNT; type++) {
         for (size_t i = 0; i < COUNT_OF(shapes); i++) {
@@ -145,6 +137,28 @@ static void check_a_product_has_the_same_bits_in_any_tile(Trial *trial) {
         trial->tested->multiply[type](&part);
         expect_same(trial, part.out, whole.out + SKIPPED, part.rows * sizeof(float));
     }
+}
+
+static void check_products_in_bf16(Trial *trial) {
+    static const struct {
+        int rows, columns, tokens;
+    } shapes[] = {{1, 1, 1}, {3, 21, 4}, {9, 48, 7}, {5, 2048 + 33, 13}};
+    for (size_t i = 0; i < COUNT_OF(shapes); i++) {
+        int tokens = shapes[i].tokens;
+        DESCRIBE(trial, "%d rows of %d, %d tokens", shapes[i].rows, shapes[i].columns, tokens);
+        Tensor weights = weights_of(trial, TYPE_BF16, shapes[i].rows, shapes[i].columns, -1);
+        float *x = sample_floats(&trial->samples, tokens * weights.columns, 3);
+        Tile actual = sample_tile(&trial->samples, trial->tested, weights, x, tokens);
+        Tile expected = sample_tile(&trial->samples, trial->reference, weights, x, tokens);
+        trial->tested->multiply_in_bf16(&actual);
+        trial->reference->multiply_in_bf16(&expected);
+        expect_near(trial, actual.out, expected.out, tokens * actual.out_stride,
+                    2e-6 * product_size(trial, &weights, x), 0);
+    }
+}
+
+static bool has_bf16(const Kernels *kernels) {
+    return kernels->multiply_in_bf16 != NULL;
 }
 
 static void check_activations_round_to_the_same_bytes(Trial *trial) {
@@ -290,6 +304,7 @@ const Check CHECKS[] = {
     {"P12: the largest products do not saturate", check_p12_largest_products_do_not_saturate},
     {"P12: non-finite inputs reach their outputs", check_p12_non_finite_inputs_reach_their_outputs},
     {"a product has the same bits in any tile", check_a_product_has_the_same_bits_in_any_tile},
+    {"products in BF16", check_products_in_bf16, has_bf16},
     {"activations round to the same bytes", check_activations_round_to_the_same_bytes},
     {"halves convert exactly", check_halves_convert_exactly},
     {"row kernels", check_row_kernels},

@@ -92,4 +92,32 @@ static inline WideInts shuffle_in_fours(WideInts ints, int order) {
 #define _mm512_cvtepi8_epi32(a) ((__m512i) __builtin_convertvector((Quants)(a), WideInts))
 #define _mm512_cvtepu16_epi32(a) ((__m512i) __builtin_convertvector((Halves)(a), WideInts))
 
+#ifdef TIER_BF16
+typedef uint16_t WideHalves __attribute__((vector_size(TIER_BITS / 8)));
+
+static WideHalves narrow_to_bf16(WideFloats high, WideFloats low) {
+    WideHalves halves = {0};
+    for (int i = 0; i < TIER_BITS / 16; i++) {
+        float value = i < TIER_BITS / 32 ? low[i] : high[i - TIER_BITS / 32];
+        halves[i] = bf16_from_float(fpclassify(value) == FP_SUBNORMAL ? 0 * value : value);
+    }
+    return halves;
+}
+
+static WideFloats dot_bf16(WideFloats sums, WideHalves a, WideHalves b) {
+    for (int i = TIER_BITS / 16 - 1; i >= 0; i--) {
+        sums[i / 2] = fmaf(bf16_to_float(a[i]), bf16_to_float(b[i]), sums[i / 2]);
+    }
+    return sums;
+}
+
+#undef __m512bh
+#undef _mm512_cvtne2ps_pbh
+#undef _mm512_dpbf16_ps
+#define __m512bh WideHalves
+#define _mm512_cvtne2ps_pbh(a, b) narrow_to_bf16((WideFloats)(a), (WideFloats)(b))
+#define _mm512_dpbf16_ps(sums, a, b) dot_bf16((WideFloats)(sums), a, b)
+#include "backends/cpu/simd/tier_bf16.c" // NOLINT(bugprone-suspicious-include)
+#else
 #include "backends/cpu/simd/tier.c" // NOLINT(bugprone-suspicious-include)
+#endif

@@ -7,16 +7,36 @@
 
 #include "backends/cpu/tiers.h"
 
-/* In the order of tier_at. */
-static void (*const emulations[])(Kernels *) = {
-    NULL, emulate_avx2, emulate_avxvnni, emulate_avx512, emulate_avx512_vnni,
-};
+typedef void Install(Kernels *kernels);
+
+/* NULL if there is none. */
+static Install *emulation_of(size_t tier) {
+#ifdef WITHOUT_EMULATIONS
+    (void)tier;
+    return NULL;
+#else
+    /* In the order of tier_at. */
+    static Install *const emulations[] = {
+        NULL,
+        NULL,
+        emulate_avx2,
+        emulate_avxvnni,
+        emulate_avx512,
+        emulate_avx512_vnni,
+        emulate_avx512_bf16,
+    };
+    return emulations[tier];
+#endif
+}
 
 static bool passes_checks(const Kernels *kernels) {
     Kernels reference;
     kernels_install_scalar(&reference);
     bool passed = true;
     for (const Check *check = CHECKS; check->name; check++) {
+        if (check->applies && !check->applies(kernels)) {
+            continue;
+        }
         Trial trial = {.tested = kernels, .reference = &reference, .samples.random = {1}};
         check->run(&trial);
         samples_release(&trial.samples);
@@ -35,12 +55,13 @@ int main(int argc, char **argv) {
     for (size_t i = bench && only ? 0 : 1; tier_at(i); i++) {
         const Tier *tier = tier_at(i);
         bool native = (tier->features & ~features_detect()) == 0;
-        if ((only && strcmp(only, tier->name) != 0) || (bench && !native)) {
+        if ((only && strcmp(only, tier->name) != 0) || (!native && (bench || !emulation_of(i)))) {
             continue;
         }
         found = true;
         printf("%s%s\n", tier->name, native ? "" : ", through SIMDe");
-        Kernels kernels = tier_kernels(&(Tier){.install = native ? tier->install : emulations[i]});
+        Kernels kernels =
+            tier_kernels(&(Tier){.install = native ? tier->install : emulation_of(i)});
         if (bench) {
             bench_kernels(&kernels);
         } else {
@@ -48,8 +69,8 @@ int main(int argc, char **argv) {
         }
     }
     if (!found) {
-        fprintf(stderr, "usage: cpu-kernels [--bench] [TIER]; only a tier that this CPU runs can "
-                        "be timed\n");
+        fprintf(stderr, "usage: cpu-kernels [--bench] [TIER]; timing a tier, or checking NEON, "
+                        "takes a CPU that runs it\n");
         return 2;
     }
     return passed ? 0 : 1;

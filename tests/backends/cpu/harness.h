@@ -13,6 +13,7 @@ typedef struct Trial {
 typedef struct Check {
     const char *name;
     void (*run)(Trial *trial);
+    bool (*applies)(const Kernels *kernels); /* NULL: to every tier */
 } Check;
 
 /* Ends with a NULL name. */
@@ -25,3 +26,4 @@ void emulate_avx2(Kernels *kernels);
 void emulate_avxvnni(Kernels *kernels);
 void emulate_avx512(Kernels *kernels);
 void emulate_avx512_vnni(Kernels *kernels);
+void emulate_avx512_bf16(Kernels *kernels);

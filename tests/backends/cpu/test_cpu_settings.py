@@ -1,12 +1,12 @@
-"""The cores and numa settings, on machines that hwloc makes up."""
+"""The CPU's settings, on machines that hwloc makes up."""
 
 import json
 import os
 
 import pytest
-from support.logits import run_logits
+from support.logits import logit_error, run_logits
 from support.placements import plan, write_config
-from support.program import failure, runmodel
+from support.program import failure, run, runmodel
 from support.tiny_models import tiny_model
 
 pytestmark = pytest.mark.sanitize
@@ -68,3 +68,35 @@ def test_p16_logits_have_the_same_bits_on_any_nodes(tokens):
         for env in (ONE_NODE, TWO_NODES, FOUR_NODES)
     )
     assert one == two == four
+
+
+@pytest.mark.parametrize("shape", ["small-dense", "small-moe"])
+@pytest.mark.parametrize("batch", [1, 150])
+def test_logits_have_the_same_bits_on_any_number_of_threads(tmp_path, shape, batch):
+    model = tmp_path / "model.gguf"
+    run("tests/make-model", shape, "Q4_K_M", model)
+    tokens = list(range(3, 3 + max(2 * batch, 8)))
+    flags = (f"--batch={batch}", "--context=512")
+    results = {
+        run_logits(model, tokens, *flags, f"--threads={threads}").tobytes()
+        for threads in (1, 3, 7, 64)
+    }
+    assert len(results) == 1
+
+
+def test_bf16_rounds_batches_and_keeps_three_digits():
+    model = tiny_model("llama")
+    file, scalar = model.quantized("BF16"), {"TANDEM_CPU_ISA": "scalar"}
+    exact, rounded = (
+        run_logits(file, model.tokens, f"--set=devices.cpu.bf16={on}", env=scalar)
+        for on in ("false", "true")
+    )
+    reference = model.quantized_logits("BF16")
+    print(logit_error(exact, reference), logit_error(rounded, reference))
+    assert logit_error(exact, reference) < logit_error(rounded, reference) < 0.02
+
+
+@pytest.mark.skipif(os.uname().machine != "x86_64", reason="needs an x86 tier")
+def test_bf16_is_an_error_without_its_instructions():
+    said = failure("devices", "--set=devices.cpu.bf16=true", env={"TANDEM_CPU_ISA": "avx2"})
+    assert said.startswith("devices.cpu.bf16: needs a CPU with AVX-512 BF16")

@@ -30,6 +30,9 @@ Test(tiers, the_best_that_the_cpu_and_the_cap_allow_is_chosen) {
     cr_assert_str_eq(tier_for(haswell | FEATURE_AVX_VNNI, NULL), "avxvnni");
     cr_assert_str_eq(tier_for(skylake, NULL), "avx512");
     cr_assert_str_eq(tier_for(zen_4, "avx512"), "avx512-vnni");
+    cr_assert_str_eq(tier_for(zen_4 | FEATURE_AVX512_BF16, "avx512"), "avx512-bf16");
+    cr_assert_str_eq(tier_for(FEATURE_NEON_DOT, NULL), "neon");
+    cr_assert_str_eq(tier_for(FEATURE_NEON_DOT, "scalar"), "scalar");
     cr_assert_str_eq(tier_for(zen_4, "avxvnni"), "avx2");
     cr_assert_str_eq(tier_for(zen_4 | FEATURE_AVX_VNNI, "avxvnni"), "avxvnni");
     cr_assert_str_eq(tier_for(zen_4, "scalar"), "scalar");
@@ -41,7 +44,7 @@ Test(tiers, the_variable_caps_them_and_an_unknown_value_is_an_error) {
     setenv("TANDEM_CPU_ISA", "sse9", 1);
     cr_assert_eq(cpu_device_create(&(CpuSettings){0}, &device, &error), TANDEM_ERROR_CONFIG);
     cr_assert_str_eq(error.message, "TANDEM_CPU_ISA: unknown instruction set \"sse9\"; use scalar, "
-                                    "avx2, avxvnni or avx512");
+                                    "neon, avx2, avxvnni or avx512");
     setenv("TANDEM_CPU_ISA", "scalar", 1);
     cr_assert_eq(cpu_device_create(&(CpuSettings){0}, &device, &error), TANDEM_OK);
     cr_assert_str_eq(cpu_device_report(device)->tier, "scalar");

@@ -30,7 +30,7 @@ static uint64_t run_ops(int threads, const Op *ops, size_t count, size_t step) {
 }
 
 /* One thread running the ops one by one, against several that see them together, on one, two and
- * four nodes. */
+ * four nodes, and with a small cache. */
 static void expect_same_bits(const Op *ops, size_t count, Tensor result) {
     size_t size = tensor_bytes(&result);
     run_ops(1, ops, count, 1);
@@ -43,7 +43,10 @@ static void expect_same_bits(const Op *ops, size_t count, Tensor result) {
     static const struct {
         int threads;
         const char *machine;
-    } teams[] = {{2, "core:2 pu:1"}, {3, "numa:2 core:2 pu:1"}, {7, "numa:4 core:2 pu:1"}};
+    } teams[] = {{2, "core:2 pu:1"},
+                 {3, "numa:2 core:2 pu:1"},
+                 {7, "numa:4 core:2 pu:1"},
+                 {64, "numa:2 l2:32(size=64kB) core:1 pu:1"}};
     for (size_t i = 0; i < COUNT_OF(teams); i++) {
         setenv("HWLOC_SYNTHETIC", teams[i].machine, 1);
         memset(result.data, 0xff, size);
@@ -73,7 +76,7 @@ static Op matmul(Tensor out, Tensor x, ElementType type) {
 
 Test(frames, a_feed_forward_network_has_the_same_bits_fused_and_on_any_threads) {
     static const ElementType types[] = {TYPE_Q4_K, TYPE_Q5_0, TYPE_BF16, TYPE_F32};
-    static const int batches[] = {1, 5, 65};
+    static const int batches[] = {1, 5, 131};
     for (size_t i = 0; i < COUNT_OF(types) * COUNT_OF(batches); i++) {
         ElementType type = types[i / COUNT_OF(batches)];
         int rows = batches[i % COUNT_OF(batches)];
