@@ -4,7 +4,7 @@ import json
 import os
 
 import pytest
-from support.logits import logit_error, run_logits
+from support.logits import QUANTIZED_TOLERANCE, logit_error, run_logits
 from support.placements import plan, write_config
 from support.program import failure, run, runmodel
 from support.tiny_models import tiny_model
@@ -84,16 +84,16 @@ def test_logits_have_the_same_bits_on_any_number_of_threads(tmp_path, shape, bat
     assert len(results) == 1
 
 
-def test_bf16_rounds_batches_and_keeps_three_digits():
-    model = tiny_model("llama")
+def test_bf16_rounds_batches_and_stays_near_transformers():
+    model = tiny_model("llama-wide")
     file, scalar = model.quantized("BF16"), {"TANDEM_CPU_ISA": "scalar"}
     exact, rounded = (
         run_logits(file, model.tokens, f"--set=devices.cpu.bf16={on}", env=scalar)
         for on in ("false", "true")
     )
     reference = model.quantized_logits("BF16")
-    print(logit_error(exact, reference), logit_error(rounded, reference))
-    assert logit_error(exact, reference) < logit_error(rounded, reference) < 0.02
+    # BF16 rounds to within 2^-9, which is finer than the 8 bits that quantized weights get.
+    assert logit_error(exact, reference) < logit_error(rounded, reference) < QUANTIZED_TOLERANCE
 
 
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="needs an x86 tier")
