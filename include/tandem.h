@@ -5,8 +5,13 @@
  * Ownership.  Arguments are borrowed for the length of the call unless it says otherwise. Results
  *             marked "free it" are released with tandem_free().
  * Threads.    Calls on an engine may come from any thread at once, except tandem_engine_close().
- *             A config or a sequence belongs to one thread at a time. There is no global state.
- * Versions.   Structs that the caller allocates begin with their size, and only grow at the end.
+ *             A config or a sequence belongs to one thread at a time, though several may read a
+ *             config. There is no global state. The library's threads block signals, and its
+ *             descriptors close on exec. A forked child must not use its parent's engine.
+ * Callbacks   must be quick. They may submit, pause, cancel and work with text, but must not close
+ *             the engine or wait for it.
+ * Versions.   Structs that the caller allocates begin with their size, and all structs only grow at
+ *             the end.
  * Text        is UTF-8. */
 #ifndef TANDEM_H
 #define TANDEM_H
@@ -116,14 +121,15 @@ typedef struct tandem_info {
     int32_t context;         /* tokens that one sequence may hold */
     int32_t batch_tokens;    /* the most that one pass reads; more are fed in several */
     tandem_token bos;        /* the token that TANDEM_TOKENIZE_ADD_BOS adds, or -1 */
+    int32_t parallel;        /* requests that run at once */
+    int32_t kv_tokens;       /* in the KV pool that they share */
 } tandem_info;
 
 /* `options` may be NULL wherever it appears. */
 TANDEM_API tandem_status tandem_engine_open(const tandem_config *config,
                                             const tandem_options *options, tandem_engine **engine,
                                             tandem_error *error);
-/* Cancels what is running, and drops events not yet taken. Free its sequences first. Not to be
- * called from a callback. */
+/* Cancels what is running, and drops events not yet taken. Free its sequences first. */
 TANDEM_API void tandem_engine_close(tandem_engine *engine);
 /* Valid until the engine closes. */
 TANDEM_API const tandem_info *tandem_engine_info(const tandem_engine *engine);
@@ -141,7 +147,7 @@ TANDEM_API tandem_status tandem_report_plan(const tandem_config *config,
 /* The plan that an open engine follows. */
 TANDEM_API tandem_status tandem_engine_plan(tandem_engine *engine, char **json,
                                             tandem_error *error);
-/* Counters since the engine opened. */
+/* Counters since the engine opened, and its present load. Never waits for a pass. */
 TANDEM_API tandem_status tandem_engine_stats(tandem_engine *engine, char **json,
                                              tandem_error *error);
 /* What each device did and when, in the trace event format that Perfetto opens. */
@@ -166,6 +172,10 @@ TANDEM_API tandem_status tandem_tokenize(tandem_engine *engine, const char *text
 TANDEM_API tandem_status tandem_detokenize(tandem_engine *engine, const tandem_token *tokens,
                                            size_t count, char **text, size_t *length,
                                            tandem_error *error);
+/* A token's own bytes, which need not be whole characters, and last until the engine closes. NULL
+ * if there is no such token. */
+TANDEM_API const char *tandem_token_bytes(const tandem_engine *engine, tandem_token token,
+                                          size_t *length);
 /* Applies the chat template to a chat request body ({"messages": [...], "tools": [...], ...}).
  * Either pair of results, the text or the tokens, may be NULL. Free `*text` and `*tokens`. */
 TANDEM_API tandem_status tandem_apply_template(tandem_engine *engine, const char *body,
@@ -180,6 +190,7 @@ typedef uint64_t tandem_request_id;
 typedef enum tandem_event_kind {
     TANDEM_EVENT_TEXT, /* more of the answer, in whole characters */
     TANDEM_EVENT_DONE, /* the last event: every accepted request gets exactly one */
+    TANDEM_EVENT_JSON, /* a response, or a chunk of one; only after tandem_submit_json() */
 } tandem_event_kind;
 
 typedef enum tandem_finish {
@@ -189,11 +200,16 @@ typedef enum tandem_finish {
     TANDEM_FINISH_ERROR,
 } tandem_finish;
 
+typedef struct tandem_logprob {
+    tandem_token token;
+    float logprob; /* natural, and the model's own: before bias, penalties and temperature */
+} tandem_logprob;
+
 typedef struct tandem_event {
     tandem_event_kind kind;
     tandem_request_id request;
     void *user; /* the request's */
-    /* The answer's next bytes, or the message of a failure. Ends in a NUL; never NULL. */
+    /* The answer's next bytes, JSON, or the message of a failure. Ends in a NUL; never NULL. */
     const char *text;
     size_t length;
     /* The rest is set in TANDEM_EVENT_DONE. */
@@ -204,6 +220,10 @@ typedef struct tandem_event {
     int32_t answer_tokens;
     double prompt_seconds; /* until the first token of the answer was chosen */
     double answer_seconds; /* from then on */
+    double queue_seconds;  /* before its prompt was started */
+    /* In TANDEM_EVENT_TEXT, if asked for: the chosen token, then the likeliest in order. */
+    const tandem_logprob *logprobs;
+    size_t logprob_count;
 } tandem_event;
 
 typedef struct tandem_message {
@@ -211,7 +231,13 @@ typedef struct tandem_message {
     const char *content;
 } tandem_message;
 
+typedef struct tandem_bias {
+    tandem_token token;
+    float bias; /* added to its logit; -INFINITY forbids the token */
+} tandem_bias;
+
 #define TANDEM_SEED_RANDOM UINT64_MAX
+#define TANDEM_MAX_TOP_LOGPROBS 20
 
 typedef struct tandem_request {
     size_t size;
@@ -238,20 +264,56 @@ typedef struct tandem_request {
     uint64_t seed;
 
     void *user;
-    /* Called on the engine's thread, so it should be quick. The event lasts for the call. If NULL,
-     * events are queued for tandem_next_event(). */
+    /* Called on the engine's thread, maybe before tandem_submit() returns. The event lasts for the
+     * call. If NULL, events are queued for tandem_next_event(). */
     void (*on_event)(const tandem_event *event);
+
+    const tandem_bias *biases;
+    size_t bias_count;
+    /* Each token of the answer, but for an end token, gets a TANDEM_EVENT_TEXT of its own, with
+     * its probability and `top_logprobs` more. The text is empty while it is held back. */
+    bool logprobs;
+    int32_t top_logprobs;
+    bool ignore_end; /* end tokens do not stop the answer */
 } tandem_request;
+
+typedef enum tandem_protocol {
+    TANDEM_OPENAI_CHAT,       /* the body of POST /v1/chat/completions */
+    TANDEM_OPENAI_COMPLETION, /* of POST /v1/completions */
+} tandem_protocol;
+
+/* Start it as `tandem_json_request r = {.size = sizeof r};` */
+typedef struct tandem_json_request {
+    size_t size;
+    tandem_protocol protocol;
+    const char *body;
+    size_t length;
+    void *user;                                  /* as in tandem_request */
+    void (*on_event)(const tandem_event *event); /* likewise */
+    /* Set before any event: whether the body asked for a stream, and if so a chunk that adds
+     * nothing, which a server may send at any time before the last to keep a client waiting. */
+    bool streams;
+    char keepalive[2048];
+} tandem_json_request;
 
 /* Fills in the defaults of the placement file and of the model. Pass `sizeof *request`. */
 TANDEM_API void tandem_request_init(const tandem_engine *engine, tandem_request *request,
                                     size_t size);
-/* Copies the request and queues it, without waiting for compute. Requests run one at a time, in
- * order. One that is refused here gets no event. `id` may be NULL. */
+/* Copies the request and queues it, without waiting for compute. Requests start in order and run
+ * side by side. One that is refused here gets no event. `id` is set before any event, or is NULL.
+ */
 TANDEM_API tandem_status tandem_submit(tandem_engine *engine, const tandem_request *request,
                                        tandem_request_id *id, tandem_error *error);
-/* Ends a request after the pass in progress. Harmless if it has ended. May be called from a
- * callback. */
+/* The same for an OpenAI request, which is answered in that protocol: a TANDEM_EVENT_JSON for each
+ * chunk of a stream, or else one with the whole response; then TANDEM_EVENT_DONE. If that reports
+ * a failure or a cancellation, the response is cut short or absent. The message of a refusal opens
+ * with the field at fault, if there is one, as in "temperature: ...". */
+TANDEM_API tandem_status tandem_submit_json(tandem_engine *engine, tandem_json_request *request,
+                                            tandem_request_id *id, tandem_error *error);
+/* Holds a request back after the pass in progress, or lets it go on: for a reader that is behind.
+ * Others take its place meanwhile. One with 256 events queued is held back without being asked. */
+TANDEM_API void tandem_pause(tandem_engine *engine, tandem_request_id id, bool paused);
+/* Ends a request after the pass in progress. Harmless if it has ended. */
 TANDEM_API void tandem_cancel(tandem_engine *engine, tandem_request_id id);
 /* A descriptor that polls readable while an event is queued. Do not read or close it. */
 TANDEM_API int tandem_event_descriptor(const tandem_engine *engine);
