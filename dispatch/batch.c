@@ -45,6 +45,7 @@ tandem_status batch_check(const Batch *batch, const BatchLimits *limits, BatchSh
                           limits->kv_pages, "KV page", error));
         shape->rows += sequence->count;
     }
+    TRY(check_count(batch->generating_rows, 0, shape->rows, "generating rows", error));
     TRY(check_count(batch->output_count, 0, shape->rows, "outputs", error));
     return check_indices(batch->output_rows, batch->output_count, shape->rows, "output row", error);
 }

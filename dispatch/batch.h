@@ -18,6 +18,9 @@ typedef struct Batch {
     const int32_t *output_rows; /* the rows whose results are wanted */
     int output_count;
     bool hidden_states; /* the results are what the output matrix would read, not logits */
+    /* How many rows are single next tokens of answers, and not parts of prompts. A lone row counts
+     * as one whatever this says. It only guides the expert caches. */
+    int generating_rows;
 } Batch;
 
 /* All that a recorded pass depends on. */
@@ -32,6 +35,7 @@ typedef struct BatchLimits {
     int context;
     int kv_pages;
     int vocabulary_size;
+    int stored_pages; /* slots in the host's store, each for a page of every layer */
 } BatchLimits;
 
 /* I32 columns over one block of memory. */

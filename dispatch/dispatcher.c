@@ -5,7 +5,7 @@
 #include "backends/cpu/cpu.h"
 #include "base/arithmetic.h"
 #include "base/half.h"
-#include "dispatch/kv_pool.h"
+#include "dispatch/page_store.h"
 
 enum {
     MEASURED_ROWS = 32, /* about what an expert gets from a long prompt */
@@ -18,6 +18,7 @@ struct Dispatcher {
     Offloader *offloaders[MAX_DEVICES]; /* NULL without an expert cache */
     DeviceMemory memory[MAX_DEVICES];
     KvPool kv;
+    PageStore store;
 
     size_t next_step;
     bool in_pass;
@@ -68,6 +69,7 @@ static tandem_status load(Dispatcher *dispatcher, const LoadHooks *hooks, bool t
     /* The large allocations come before the weights, so that a shortfall shows before the wait. */
     TRY(executor_open(executor, plan, error));
     TRY(kv_pool_allocate(&dispatcher->kv, plan, error));
+    TRY(page_store_open(&dispatcher->store, plan, &dispatcher->kv, error));
     TRY(weight_caches_load(dispatcher->weights, plan, hooks, error));
     for (int index = 0; index < plan->machine->count; index++) {
         const Buffer *scratch = &executor->scratch[index];
@@ -114,6 +116,7 @@ void dispatcher_close(Dispatcher *dispatcher) {
         cpu_device_profile(executor_device(&dispatcher->executor, CPU), NULL);
         free(dispatcher->profile);
     }
+    page_store_close(&dispatcher->store);
     kv_pool_free(&dispatcher->kv);
     executor_close(&dispatcher->executor);
     free(dispatcher);
@@ -145,8 +148,8 @@ static tandem_status take_steps(Dispatcher *dispatcher, tandem_error *error) {
     return TANDEM_OK;
 }
 
-/* Ends a pass that has failed, once nothing uses its memory. */
-static tandem_status abandon_pass(Dispatcher *dispatcher, const tandem_error *failure,
+/* Ends a pass or a copy that has failed, once nothing uses its memory. */
+static tandem_status abandon_work(Dispatcher *dispatcher, const tandem_error *failure,
                                   tandem_error *error) {
     dispatcher->in_pass = false;
     for (int index = FIRST_GPU; index < dispatcher->plan->machine->count; index++) {
@@ -172,9 +175,7 @@ static tandem_status start_pass(Dispatcher *dispatcher, tandem_error *error) {
     return take_steps(dispatcher, error);
 }
 
-tandem_status dispatcher_submit(Dispatcher *dispatcher, const Batch *batch, tandem_error *error) {
-    const BatchLimits *limits = &dispatcher->plan->limits;
-    const Executor *executor = &dispatcher->executor;
+static tandem_status check_ready(const Dispatcher *dispatcher, tandem_error *error) {
     if (dispatcher->lost.status != TANDEM_OK) {
         return FAIL(error, TANDEM_ERROR_DEVICE,
                     "the engine must be opened again, since an earlier pass failed: %s",
@@ -183,6 +184,13 @@ tandem_status dispatcher_submit(Dispatcher *dispatcher, const Batch *batch, tand
     if (dispatcher->in_pass) {
         return FAIL(error, TANDEM_ERROR_BUSY, "the last pass has not been awaited to its end");
     }
+    return TANDEM_OK;
+}
+
+tandem_status dispatcher_submit(Dispatcher *dispatcher, const Batch *batch, tandem_error *error) {
+    const BatchLimits *limits = &dispatcher->plan->limits;
+    const Executor *executor = &dispatcher->executor;
+    TRY(check_ready(dispatcher, error));
     BatchShape shape;
     TRY(batch_check(batch, limits, &shape, error));
     TRY(record(dispatcher, &shape, error));
@@ -194,7 +202,7 @@ tandem_status dispatcher_submit(Dispatcher *dispatcher, const Batch *batch, tand
     tandem_error failure;
     return start_pass(dispatcher, &failure) == TANDEM_OK
                ? TANDEM_OK
-               : abandon_pass(dispatcher, &failure, error);
+               : abandon_work(dispatcher, &failure, error);
 }
 
 static bool all_finite(const float *values, size_t count) {
@@ -245,7 +253,46 @@ tandem_status dispatcher_await(Dispatcher *dispatcher, ResultSlice *slice, tande
     tandem_error failure;
     return next_slice(dispatcher, slice, &failure) == TANDEM_OK
                ? TANDEM_OK
-               : abandon_pass(dispatcher, &failure, error);
+               : abandon_work(dispatcher, &failure, error);
+}
+
+static tandem_status check_place(const BatchLimits *limits, PagePlace place, tandem_error *error) {
+    int count = place.stored ? limits->stored_pages : limits->kv_pages;
+    if (place.index < 0 || place.index >= count) {
+        return FAIL(error, TANDEM_ERROR_ARGUMENT, "page %d is out of range; the %s has %d",
+                    place.index, place.stored ? "host's store" : "KV pool", count);
+    }
+    return TANDEM_OK;
+}
+
+static tandem_status copy_page(Dispatcher *dispatcher, PagePlace to, PagePlace from,
+                               tandem_error *error) {
+    if (to.stored) {
+        return page_store_save(&dispatcher->store, to.index, from.index, error);
+    }
+    if (from.stored) {
+        return page_store_restore(&dispatcher->store, to.index, from.index, error);
+    }
+    const Plan *plan = dispatcher->plan;
+    for (int device = 0; device < plan->machine->count && to.index != from.index; device++) {
+        TRY(kv_pool_copy_share(&dispatcher->kv, plan, device, (PageEnd){to.index},
+                               (PageEnd){from.index}, error));
+    }
+    return TANDEM_OK;
+}
+
+tandem_status dispatcher_copy_page(Dispatcher *dispatcher, PagePlace to, PagePlace from,
+                                   tandem_error *error) {
+    TRY(check_ready(dispatcher, error));
+    if (to.stored && from.stored) {
+        return FAIL(error, TANDEM_ERROR_ARGUMENT, "a page cannot be copied within the store");
+    }
+    TRY(check_place(&dispatcher->plan->limits, to, error));
+    TRY(check_place(&dispatcher->plan->limits, from, error));
+    tandem_error failure;
+    return copy_page(dispatcher, to, from, &failure) == TANDEM_OK
+               ? TANDEM_OK
+               : abandon_work(dispatcher, &failure, error);
 }
 
 tandem_status dispatcher_write_trace(Dispatcher *dispatcher, char **json, tandem_error *error) {

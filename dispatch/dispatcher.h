@@ -14,6 +14,12 @@ typedef struct ResultSlice {
     int first, rows, columns;
 } ResultSlice;
 
+/* A page of every layer's keys and values: in the KV pool, or in a slot of the host's store. */
+typedef struct PagePlace {
+    bool stored;
+    int32_t index;
+} PagePlace;
+
 typedef struct DeviceStats {
     uint64_t allocated_bytes; /* as the plan counts them */
     uint64_t weight_bytes_uploaded;
@@ -49,6 +55,10 @@ tandem_status dispatcher_submit(Dispatcher *dispatcher, const Batch *batch, tand
 /* Waits for the next slice of results. Call it until it gives no rows, which ends the pass. A
  * failure of either call also ends the pass. */
 tandem_status dispatcher_await(Dispatcher *dispatcher, ResultSlice *slice, tandem_error *error);
+
+/* Between passes. At most one end is stored. Takes effect before any later copy or pass. */
+tandem_status dispatcher_copy_page(Dispatcher *dispatcher, PagePlace to, PagePlace from,
+                                   tandem_error *error);
 
 DispatchStats dispatcher_stats(const Dispatcher *dispatcher);
 /* As trace_write. It must have been opened `traced`. */

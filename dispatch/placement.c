@@ -73,6 +73,23 @@ static tandem_status read_count_or_auto(const JsonField *field, int most, int *c
     return text ? TANDEM_OK : field_int(field, 1, most, count);
 }
 
+static tandem_status read_size_or_auto(const JsonField *field, MemorySize *size) {
+    const char *text = cJSON_GetStringValue(field->item);
+    return text && strcmp(text, "auto") == 0 ? TANDEM_OK : read_memory_size(field, size);
+}
+
+/* The planner compares kv_tokens with the context, since flags may set the two in either order. */
+static tandem_status read_sharing(const JsonField *file, Placement *placement) {
+    JsonField parallel = field_member(file, "parallel");
+    JsonField kv_tokens = field_member(file, "kv_tokens");
+    JsonField prompt_cache = field_member(file, "prompt_cache");
+    TRY(field_int(&parallel, 1, MAX_PARALLEL, &placement->parallel));
+    TRY(read_count_or_auto(&kv_tokens, MAX_CONTEXT, &placement->kv_tokens));
+    TRY(field_object(&prompt_cache, (const char *const[]){"memory", NULL}));
+    JsonField memory = field_member(&prompt_cache, "memory");
+    return read_size_or_auto(&memory, &placement->prompt_cache);
+}
+
 static tandem_status read_cpu_settings(const JsonField *cpu, Placement *placement) {
     JsonField threads = field_member(cpu, "threads");
     JsonField cores = field_member(cpu, "cores");
@@ -136,10 +153,8 @@ tandem_status placement_read(const JsonField *file, Placement *placement) {
     TRY(read_device(&default_device, &placement->default_device));
     TRY(field_boolean(&cpu_moe, &placement->cpu_moe));
     JsonField expert_cache = field_member(file, "expert_cache");
-    const char *cache_text = cJSON_GetStringValue(expert_cache.item);
-    if (!cache_text || strcmp(cache_text, "auto") != 0) {
-        TRY(read_memory_size(&expert_cache, &placement->expert_cache));
-    }
+    TRY(read_size_or_auto(&expert_cache, &placement->expert_cache));
+    TRY(read_sharing(file, placement));
 
     JsonField fallback = field_member(file, "fallback");
     JsonField load_mode = field_member(file, "load_mode");

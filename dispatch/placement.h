@@ -8,13 +8,15 @@
 
 enum {
     MAX_CONTEXT = 1 << 24,
+    DEFAULT_PARALLEL = 8,
+    MAX_PARALLEL = 256,
     DEVICE_NAME_SIZE = 48,
 };
 
 /* For the caller's list of the file's keys. */
 #define PLACEMENT_KEYS                                                                             \
     "context", "devices", "placement", "default_device", "cpu_moe", "expert_cache", "fallback",    \
-        "kv_type", "load_mode"
+        "kv_type", "load_mode", "parallel", "kv_tokens", "prompt_cache"
 
 typedef enum DeviceNameKind {
     NAME_AUTO,
@@ -59,9 +61,12 @@ typedef enum LoadMode {
 } LoadMode;
 
 typedef struct Placement {
-    const char *origin; /* the file, for messages; may be NULL */
-    int context;        /* 0 is auto */
-    int threads;        /* 0 is auto */
+    const char *origin;      /* the file, for messages; may be NULL */
+    int context;             /* 0 is auto */
+    int parallel;            /* 0 is the default */
+    int kv_tokens;           /* 0 is one context */
+    MemorySize prompt_cache; /* auto unless given */
+    int threads;             /* 0 is auto */
     bool cores_given;
     CpuSet cores;
     NumaMode numa;

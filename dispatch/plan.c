@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "dispatch/kv_pool.h"
 #include "dispatch/offload/layout.h"
+#include "dispatch/page_store.h"
 #include "dispatch/weight_cache.h"
 
 static void measure_weights(Plan *plan, const Recording *recording) {
@@ -45,6 +45,7 @@ tandem_status plan_measure(Plan *plan, Recording *scratch, tandem_error *error) 
     for (int gpu = FIRST_GPU; gpu < plan->machine->count; gpu++) {
         offload_measure(plan, gpu);
     }
+    page_store_measure(plan);
     PassSetup setup = plan_pass_setup(plan);
     BatchShape largest = {limits->rows, limits->sequences, limits->rows};
     TRY(pass_record(&setup, &largest, scratch, error));

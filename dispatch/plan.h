@@ -26,7 +26,8 @@ typedef struct DevicePlan {
     size_t mapped_weights; /* read where the model holds them; outside the budget */
     size_t kv, arena, workspace;
     size_t expert_cache; /* of which a long prompt borrows some */
-    size_t staging;      /* for the expert caches: their tables, and on the host the pinned rings */
+    size_t prompt_cache; /* on the host: the store for evicted KV pages */
+    size_t staging; /* the expert caches' tables, and on the host their rings and the store's */
 } DevicePlan;
 
 /* Which of its weights the CPU copies out of the mapped file, into huge pages. */
@@ -56,7 +57,7 @@ typedef struct Plan {
 
 /* Starts only the GPUs that it may use. The plan borrows the graph and the machine. */
 tandem_status plan_make(const Graph *graph, const Placement *placement, Machine *machine,
-                        int sequences, Plan **plan, tandem_error *error);
+                        Plan **plan, tandem_error *error);
 void plan_free(Plan *plan);
 
 /* Works out `devices`, `weights` and the transfers from `slot_devices` and `limits`, by recording
@@ -65,7 +66,7 @@ tandem_status plan_measure(Plan *plan, Recording *scratch, tandem_error *error);
 
 static inline size_t device_plan_allocated(const DevicePlan *device) {
     return device->copied_weights + device->kv + device->arena + device->workspace +
-           device->expert_cache + device->staging;
+           device->expert_cache + device->prompt_cache + device->staging;
 }
 
 /* If they do not, they are read from disk as they are used. */

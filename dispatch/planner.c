@@ -1,10 +1,10 @@
-/* Making a plan: the context is chosen here, and a plan that cannot fit is explained. */
+/* Making a plan: the order of its steps, and the choice of a context. */
 #include "dispatch/planner.h"
 
 #include <stdlib.h>
 
 #include "base/arithmetic.h"
-#include "base/text.h"
+#include "dispatch/kv_pool.h"
 
 enum {
     BATCH_ROWS = 512,
@@ -13,22 +13,21 @@ enum {
     COMFORTABLE_CONTEXT = 8192,
     /* ...and this far rather than fail. */
     SMALLEST_AUTO_CONTEXT = 256,
-    ALL_FIT = -1,
 };
 
-typedef struct Trial {
-    int overfull; /* a device, or ALL_FIT */
-    bool spilled;
-} Trial;
-
-static void set_context(Plan *plan, int context) {
-    plan->limits.context = context;
-    plan->limits.kv_pages = kv_pages_for(context);
-    plan->limits.rows = MIN(BATCH_ROWS, context);
+static void set_limits(Planner *planner, int context) {
+    BatchLimits *limits = &planner->plan->limits;
+    int parallel = planner->placement->parallel;
+    limits->context = context;
+    limits->kv_pages = kv_pages_for(planner->kv_tokens > 0 ? planner->kv_tokens : context);
+    limits->rows = MIN(BATCH_ROWS, context);
+    limits->sequences = MIN(parallel > 0 ? parallel : DEFAULT_PARALLEL, limits->rows);
+    size_t stored_pages = planner->store_bytes / MAX(kv_page_size(planner->plan), 1);
+    limits->stored_pages = (int)MIN(stored_pages, INT32_MAX);
 }
 
-static tandem_status try_context(Planner *planner, int context, Trial *trial) {
-    set_context(planner->plan, context);
+tandem_status planner_try_context(Planner *planner, int context, Trial *trial) {
+    set_limits(planner, context);
     TRY(planner_fill(planner, &trial->spilled));
     /* The GPUs come first, since the CPU takes what they leave. */
     trial->overfull = planner->plan->machine->count - 1;
@@ -52,52 +51,43 @@ static tandem_status trade_context_for_layers(Planner *planner, Trial *trial) {
     int best = plan->limits.context;
     size_t most = weight_bytes_on_gpus(plan);
     while (trial->spilled && plan->limits.context > COMFORTABLE_CONTEXT) {
-        TRY(try_context(planner, MAX(plan->limits.context / 2, COMFORTABLE_CONTEXT), trial));
+        TRY(planner_try_context(planner, MAX(plan->limits.context / 2, COMFORTABLE_CONTEXT),
+                                trial));
         if (trial->overfull == ALL_FIT && weight_bytes_on_gpus(plan) > most) {
             best = plan->limits.context;
             most = weight_bytes_on_gpus(plan);
             plan->context_reason = "reduced to keep more layers on the GPU";
         }
     }
-    return best == plan->limits.context ? TANDEM_OK : try_context(planner, best, trial);
+    return best == plan->limits.context ? TANDEM_OK : planner_try_context(planner, best, trial);
 }
 
 static tandem_status choose_context(Planner *planner, Trial *trial) {
     Plan *plan = planner->plan;
     if (planner->placement->context > 0) {
         plan->context_reason = "as set";
-        return try_context(planner, planner->placement->context, trial);
+        return planner_try_context(planner, planner->placement->context, trial);
     }
     int trained = plan->graph->trained_context;
     int context = MIN(trained, LARGEST_AUTO_CONTEXT);
     plan->context_reason = context < trained ? "the default limit" : "the trained length";
-    TRY(try_context(planner, context, trial));
+    if (planner->kv_tokens > 0) {
+        /* The pool is what takes the memory, so a smaller context would make no room. */
+        if (context > planner->kv_tokens) {
+            plan->context_reason = "limited by kv_tokens";
+        }
+        return planner_try_context(planner, MIN(context, planner->kv_tokens), trial);
+    }
+    TRY(planner_try_context(planner, context, trial));
     while (trial->overfull != ALL_FIT && context > SMALLEST_AUTO_CONTEXT) {
         context = MAX(context / 2, SMALLEST_AUTO_CONTEXT);
         plan->context_reason = "reduced to fit in memory";
-        TRY(try_context(planner, context, trial));
+        TRY(planner_try_context(planner, context, trial));
     }
     return trade_context_for_layers(planner, trial);
 }
 
-static tandem_status largest_context_that_fits(Planner *planner, int *context) {
-    int pages = 0;
-    for (int most = planner->plan->limits.kv_pages - 1; pages < most;) {
-        int middle = (pages + most + 1) / 2;
-        Trial trial;
-        TRY(try_context(planner, middle * KV_PAGE_TOKENS, &trial));
-        if (trial.overfull == ALL_FIT) {
-            pages = middle;
-        } else {
-            most = middle - 1;
-        }
-    }
-    *context = pages * KV_PAGE_TOKENS;
-    return TANDEM_OK;
-}
-
-/* The size of a head that is no whole number of the type's blocks, or 0. */
-static int misfit_head_size(const Graph *graph, ElementType type) {
+int misfit_head_size(const Graph *graph, ElementType type) {
     for (int layer = 0; layer < graph->layer_count; layer++) {
         if (graph->states[layer].head_size % type_traits(type)->block_size != 0) {
             return graph->states[layer].head_size;
@@ -119,88 +109,16 @@ static tandem_status check_kv_type(const Planner *planner) {
                       kv_type_name(type), type_traits(type)->block_size, head_size);
 }
 
-/* Whether the context that did not fit would with the smaller type. */
-static tandem_status try_quantized_kv(Planner *planner, bool *fits) {
-    Plan *plan = planner->plan;
-    *fits = false;
-    if (plan->kv_type == TYPE_Q8_0 || misfit_head_size(plan->graph, TYPE_Q8_0) > 0) {
+static tandem_status check_pool_holds_context(const Planner *planner) {
+    const Placement *placement = planner->placement;
+    if (placement->kv_tokens == 0 || placement->context <= placement->kv_tokens) {
         return TANDEM_OK;
     }
-    Trial trial;
-    plan->kv_type = TYPE_Q8_0;
-    TRY(try_context(planner, plan->limits.context, &trial));
-    plan->kv_type = planner->placement->kv_type;
-    *fits = trial.overfull == ALL_FIT;
-    return TANDEM_OK;
-}
-
-/* A part of routed experts that was sent to the device by name, or NULL. */
-static const PartPlan *experts_sent_to(const Planner *planner, int device) {
-    const Graph *graph = planner->plan->graph;
-    for (int layer = 0; layer < graph->layer_count; layer++) {
-        int slot = graph_slot(graph, layer, PART_EXPERTS);
-        if (planner->wanted[slot] == device) {
-            return &planner->plan->parts[slot];
-        }
-    }
-    return NULL;
-}
-
-static void advise_on_room(const Planner *planner, int device) {
-    tandem_error *error = planner->error;
-    const PartPlan *experts = experts_sent_to(planner, device);
-    if (device == CPU) {
-        error_append(error, ". To make room, %s",
-                     planner->plan->host_copies == COPY_ALL
-                         ? "set \"load_mode\": \"map\""
-                         : "allow it more memory, or move layers to a GPU");
-    } else if (planner->plan->devices[device].expert_cache > 0) {
-        error_append(error, ". To make room, leave \"expert_cache\" to \"auto\"");
-    } else if (!experts) {
-        error_append(error, ". To make room, move layers to the CPU, or leave them to \"auto\"");
-    } else if (experts->rule >= 0 &&
-               planner->placement->rules[experts->rule].parts == 1U << PART_EXPERTS) {
-        error_append(error, ". To make room, give it fewer experts in placement[%d]",
-                     experts->rule);
-    } else {
-        error_append(error, ". To make room, put its experts on the CPU (\"cpu_moe\": true), or "
-                            "leave its layers to \"auto\"");
-    }
-}
-
-static void describe_shortfall(const Planner *planner, int device) {
-    const Plan *plan = planner->plan;
-    const DevicePlan *memory = &plan->devices[device];
-    error_set(planner->error, TANDEM_ERROR_MEMORY,
-              "%s is too small: its parts need %s (weights %s, KV cache %s for a context of %d, "
-              "scratch %s",
-              plan->machine->devices[device]->name, size_text(device_plan_allocated(memory)).text,
-              size_text(memory->copied_weights).text, size_text(memory->kv).text,
-              plan->limits.context, size_text(memory->arena + memory->workspace).text);
-    if (memory->expert_cache > 0) {
-        error_append(planner->error, ", \"expert_cache\" %s", size_text(memory->expert_cache).text);
-    }
-    error_append(planner->error, "), and ");
-    planner_explain_budget(planner, device);
-}
-
-static tandem_status fail_with_advice(Planner *planner, int device) {
-    describe_shortfall(planner, device);
-    tandem_error shortfall = *planner->error;
-    bool fits_quantized = false;
-    int context = 0;
-    TRY(try_quantized_kv(planner, &fits_quantized));
-    TRY(largest_context_that_fits(planner, &context));
-    *planner->error = shortfall;
-    if (context > 0) {
-        error_append(planner->error, ". It fits with \"context\": %d", context);
-    }
-    if (fits_quantized) {
-        error_append(planner->error, "%s with \"kv_type\": \"q8_0\"",
-                     context > 0 ? ", or" : ". It fits");
-    }
-    advise_on_room(planner, device);
-    return TANDEM_ERROR_MEMORY;
+    JsonField field = {.origin = placement->origin, planner->error, "kv_tokens"};
+    return FIELD_FAIL(&field,
+                      "a pool of %d tokens cannot hold one request with a \"context\" of %d; raise "
+                      "\"kv_tokens\", or lower \"context\"",
+                      placement->kv_tokens, placement->context);
 }
 
 static void warn_about_surprises(const Planner *planner, bool spilled) {
@@ -211,6 +129,12 @@ static void warn_about_surprises(const Planner *planner, bool spilled) {
                   "the context, %d, is longer than the %d that the model was trained for; its "
                   "answers may degrade past that",
                   plan->limits.context, plan->graph->trained_context);
+    }
+    if (planner->placement->parallel > plan->limits.sequences) {
+        log_write(&machine->log, TANDEM_LOG_WARNING,
+                  "\"parallel\" is cut from %d to %d, since a pass holds no more tokens than the "
+                  "context",
+                  planner->placement->parallel, plan->limits.sequences);
     }
     bool gpu_used = false;
     bool gpu_offered = false;
@@ -241,32 +165,35 @@ static tandem_status choose_host_copies(Planner *planner) {
 
 static tandem_status run_planner(Planner *planner) {
     TRY(check_kv_type(planner));
+    TRY(check_pool_holds_context(planner));
     /* With every slot on the CPU, as it starts, a recording shows which parts the model has. */
-    set_context(planner->plan, 1);
+    set_limits(planner, 1);
     TRY(plan_measure(planner->plan, &planner->scratch, planner->error));
     TRY(planner_apply_rules(planner));
     TRY(planner_set_budgets(planner));
     planner_reserve_caches(planner);
+    TRY(planner_reserve_store(planner));
     for (;;) {
         Trial trial;
         TRY(choose_context(planner, &trial));
         if (trial.overfull == ALL_FIT) {
             warn_about_surprises(planner, trial.spilled);
             TRY(choose_host_copies(planner));
-            return planner_size_offloading(planner);
+            TRY(planner_size_offloading(planner));
+            planner_size_store(planner);
+            return TANDEM_OK;
         }
         if (trial.overfull == CPU || !planner->placement->fall_back_to_cpu) {
-            return fail_with_advice(planner, trial.overfull);
+            return planner_fail_with_advice(planner, trial.overfull);
         }
-        describe_shortfall(planner, trial.overfull);
+        planner_describe_shortfall(planner, trial.overfull);
         TRY(machine_fail_or_fall_back(planner->plan->machine, planner->placement, planner->error,
                                       planner->error));
         planner_abandon(planner, trial.overfull);
     }
 }
 
-static Plan *plan_new(const Graph *graph, const Placement *placement, Machine *machine,
-                      int sequences) {
+static Plan *plan_new(const Graph *graph, const Placement *placement, Machine *machine) {
     Plan *plan = calloc(1, sizeof *plan);
     if (!plan) {
         return NULL;
@@ -275,7 +202,6 @@ static Plan *plan_new(const Graph *graph, const Placement *placement, Machine *m
     plan->machine = machine;
     plan->host_copies = placement->load_mode == LOAD_COPY ? COPY_ALL : COPY_NONE;
     plan->kv_type = placement->kv_type;
-    plan->limits.sequences = sequences;
     plan->limits.vocabulary_size = graph->vocabulary_size;
     plan->weights = calloc((size_t)graph->weight_count, sizeof *plan->weights);
     plan->weight_users = calloc((size_t)graph->weight_count, sizeof *plan->weight_users);
@@ -287,15 +213,18 @@ static Plan *plan_new(const Graph *graph, const Placement *placement, Machine *m
 }
 
 tandem_status plan_make(const Graph *graph, const Placement *placement, Machine *machine,
-                        int sequences, Plan **plan, tandem_error *error) {
-    *plan = plan_new(graph, placement, machine, sequences);
+                        Plan **plan, tandem_error *error) {
+    *plan = plan_new(graph, placement, machine);
     if (!*plan) {
         return FAIL_MEMORY(error);
     }
     /* The planner turns some failures into warnings, so it needs messages even if no one else does.
      */
     tandem_error failure = {0};
-    Planner planner = {.plan = *plan, .placement = placement, .error = &failure};
+    Planner planner = {.plan = *plan,
+                       .placement = placement,
+                       .error = &failure,
+                       .kv_tokens = placement->kv_tokens};
     tandem_status status = run_planner(&planner);
     recording_free(&planner.scratch);
     if (status != TANDEM_OK) {

@@ -1,7 +1,7 @@
 /* The planner's working state, shared by its steps: planner_rules.c turns rules into devices,
  * planner_budget.c finds how much each device may hold, planner_fill.c places what the rules leave
- * to `auto`, planner_offload.c sizes the expert caches, and planner.c chooses the context and
- * explains a plan that cannot be. */
+ * to `auto`, planner_offload.c sizes the expert caches, planner_store.c the host's store of KV
+ * pages, planner.c chooses the context, and planner_advice.c explains a plan that cannot be. */
 #pragma once
 
 #include "dispatch/plan.h"
@@ -26,7 +26,29 @@ typedef struct Planner {
     Recording scratch;
     uint8_t wanted[MAX_SLOTS]; /* NO_DEVICE leaves it to auto */
     Budget budgets[MAX_DEVICES];
+    /* As the placement gives them, or 0. A search for advice tries others. */
+    int kv_tokens;
+    size_t store_bytes;
 } Planner;
+
+enum {
+    ALL_FIT = -1,
+};
+
+typedef struct Trial {
+    int overfull; /* a device, or ALL_FIT */
+    bool spilled;
+} Trial;
+
+/* Sets the limits that go with a context, places the parts, and sees whether they fit. */
+tandem_status planner_try_context(Planner *planner, int context, Trial *trial);
+/* The size of a head that is no whole number of the type's blocks, or 0. */
+int misfit_head_size(const Graph *graph, ElementType type);
+
+/* Sets the error to what an overfull device needs and has. */
+void planner_describe_shortfall(const Planner *planner, int device);
+/* Fails with that, and with settings that would fit. It spoils the plan. */
+tandem_status planner_fail_with_advice(Planner *planner, int device);
 
 /* Sets `wanted` and each part's reason. The plan must have been measured, to know the parts. */
 tandem_status planner_apply_rules(Planner *planner);
@@ -49,3 +71,8 @@ tandem_status planner_fill(Planner *planner, bool *spilled);
 void planner_reserve_caches(Planner *planner);
 /* After: sizes an automatic one, and enlarges the batch as far as the caches can lend to it. */
 tandem_status planner_size_offloading(Planner *planner);
+
+/* Before the parts are placed: reads the size of a store that is given. */
+tandem_status planner_reserve_store(Planner *planner);
+/* Last of all: sizes an automatic one. */
+void planner_size_store(Planner *planner);

@@ -115,6 +115,7 @@ static void add_device_memory(JsonWriter *out, cJSON *list, const Plan *plan, in
     json_add_count(out, entry, "arena_bytes", memory->arena);
     json_add_count(out, entry, "workspace_bytes", memory->workspace);
     json_add_count(out, entry, "expert_cache_bytes", memory->expert_cache);
+    json_add_count(out, entry, "prompt_cache_bytes", memory->prompt_cache);
     json_add_count(out, entry, "staging_bytes", memory->staging);
     json_add_count(out, entry, "budget_bytes", memory->budget);
 }
@@ -125,6 +126,10 @@ static tandem_status describe_plan(const Blueprint *blueprint, char **json, tand
     add_model(&out, blueprint);
     json_add_count(&out, out.root, "context", plan->limits.context);
     json_add_string(&out, out.root, "context_reason", plan->context_reason);
+    json_add_count(&out, out.root, "parallel", plan->limits.sequences);
+    json_add_count(&out, out.root, "kv_tokens", (uint64_t)plan->limits.kv_pages * KV_PAGE_TOKENS);
+    json_add_count(&out, out.root, "prompt_cache_tokens",
+                   (uint64_t)plan->limits.stored_pages * KV_PAGE_TOKENS);
     json_add_string(&out, out.root, "kv_type", kv_type_name(plan->kv_type));
     json_add_count(&out, out.root, "batch_tokens", plan->limits.rows);
     json_add_count(&out, out.root, "transfers_per_pass", plan->transfers_per_pass);

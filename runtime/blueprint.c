@@ -37,7 +37,6 @@ tandem_status blueprint_open_vocabulary(Blueprint *blueprint, const tandem_confi
 
 tandem_status blueprint_open(Blueprint *blueprint, const tandem_config *config, const Log *log,
                              tandem_error *error) {
-    const int sequences_per_pass = 1;
     TRY(machine_open(&blueprint->machine, &config->placement, log, error));
     tandem_status status = open_file(blueprint, config, OPEN_EVERYTHING, error);
     /* A missing card is better learnt of before a long download than after it. */
@@ -47,7 +46,7 @@ tandem_status blueprint_open(Blueprint *blueprint, const tandem_config *config, 
     TRY(status);
     TRY(model_open(blueprint->file, log, &blueprint->model, error));
     return plan_make(model_graph(blueprint->model), &config->placement, &blueprint->machine,
-                     sequences_per_pass, &blueprint->plan, error);
+                     &blueprint->plan, error);
 }
 
 void blueprint_close(Blueprint *blueprint) {

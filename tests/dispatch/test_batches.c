@@ -1,57 +1,8 @@
 /* Batches of several sequences, through the dispatcher. */
 
-#include <string.h>
-
-#include "dispatch/dispatcher.h"
-#include "runtime/blueprint.h"
-#include "tests/support/small_model.h"
+#include "tests/dispatch/rig.h"
 
 static const tandem_token tokens[] = {9, 41, 7, 100, 23, 5, 88, 61, 12, 30, 77};
-
-static struct {
-    Blueprint blueprint;
-    Dispatcher *dispatcher;
-    size_t vocabulary;
-} rig;
-
-static void open_rig(const char *json) {
-    tandem_config *config = small_model_config(json);
-    Blueprint *blueprint = &rig.blueprint;
-    tandem_error error;
-    ASSERT_OK(model_file_open(SMALL_MODEL, OPEN_EVERYTHING, &blueprint->file, &error));
-    ASSERT_OK(model_open(blueprint->file, NULL, &blueprint->model, &error));
-    ASSERT_OK(machine_open(&blueprint->machine, &(Placement){.threads = 2}, &(Log){0}, &error));
-    ASSERT_OK(plan_make(model_graph(blueprint->model), &config->placement, &blueprint->machine, 2,
-                        &blueprint->plan, &error));
-    ASSERT_OK(dispatcher_open(blueprint->plan, &(LoadHooks){0}, false, &rig.dispatcher, &error));
-    rig.vocabulary = (size_t)blueprint->plan->limits.vocabulary_size;
-    tandem_config_free(config);
-}
-
-static void close_rig(void) {
-    dispatcher_close(rig.dispatcher);
-    for (int i = 0; i < rig.blueprint.machine.count; i++) {
-        cr_expect_eq(rig.blueprint.machine.devices[i]->counters.live_buffers, 0);
-    }
-    blueprint_close(&rig.blueprint);
-    memset(&rig, 0, sizeof rig);
-}
-
-/* The batch's one slice of results, copied. */
-static float *run(const Batch *batch, int *columns) {
-    ResultSlice slice;
-    tandem_error error;
-    ASSERT_OK(dispatcher_submit(rig.dispatcher, batch, &error));
-    ASSERT_OK(dispatcher_await(rig.dispatcher, &slice, &error));
-    size_t bytes = (size_t)slice.rows * (size_t)slice.columns * sizeof(float);
-    float *copy = malloc(bytes + 1);
-    cr_assert(copy && slice.rows == batch->output_count);
-    memcpy(copy, slice.values, bytes);
-    *columns = slice.columns;
-    ASSERT_OK(dispatcher_await(rig.dispatcher, &slice, &error));
-    cr_assert_eq(slice.rows, 0);
-    return copy;
-}
 
 static void check_two_sequences(void) {
     const int32_t pages[] = {2, 0, 1};
@@ -139,6 +90,7 @@ Test(batches, every_index_is_checked_before_a_device_follows_it) {
         {&(BatchSequence){tokens, 2, 95, pages}, 1},
         {&(BatchSequence){tokens, 0, 0, pages}, 1},
         {&(BatchSequence){tokens, 2, 0, pages}, 1, (int32_t[]){2}, 1},
+        {&(BatchSequence){tokens, 2, 0, pages}, 1, .generating_rows = 3},
     };
     for (size_t i = 0; i < sizeof wrong / sizeof *wrong; i++) {
         cr_assert_neq(dispatcher_submit(rig.dispatcher, &wrong[i], NULL), TANDEM_OK, "%zu", i);

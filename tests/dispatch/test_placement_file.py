@@ -121,6 +121,12 @@ REFUSED_BY_BOTH = [
     ({"context": 0}, "context: 0 is not a whole number from 1 to"),
     ({"context": 1.5}, "context: 1.5 is not a whole number"),
     ({"context": "big"}, 'context: expected a whole number or "auto"'),
+    ({"parallel": 0}, "parallel: 0 is not a whole number from 1 to 256"),
+    ({"parallel": 257}, "parallel: 257 is not a whole number from 1 to 256"),
+    ({"kv_tokens": "8k"}, 'kv_tokens: expected a whole number or "auto"'),
+    ({"prompt_cache": "1GiB"}, "prompt_cache: expected an object, found a string"),
+    ({"prompt_cache": {"memory": "lots"}}, 'prompt_cache.memory: "lots" is not a size'),
+    ({"prompt_cache": {"memry": 0}}, 'prompt_cache: unknown key "memry"; did you mean'),
     ({"cpu_moe": "yes"}, "cpu_moe: expected true or false, found a string"),
     ({"fallback": "cpus"}, 'fallback: unknown value "cpus"; did you mean "cpu"?'),
     ({"kv_type": "q4_0"}, "kv_type: unknown value"),
@@ -148,6 +154,8 @@ REFUSED_BY_BOTH = [
     ({"name": ""}, "name: it is empty"),
 ]
 BEYOND_THE_SCHEMA = [
+    ({"context": 65, "kv_tokens": 64}, "kv_tokens: a pool of 64 tokens cannot hold one request"),
+    ({"prompt_cache": {"memory": 100}}, "is less than one page of this model's KV cache"),
     ({"devices": {CPU: {"cores": "3-1"}}}, 'devices.cpu.cores: "3-1" is not a list of CPUs'),
     ({"placement": [rule(CPU, "3-1")]}, "placement[0].layers: the range 3-1 runs backwards"),
     ({"placement": [rule(CPU), rule(CPU, "2-60")]}, "placement[1].layers: layer 60 is past this "),

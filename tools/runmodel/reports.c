@@ -158,11 +158,12 @@ static void print_part_table(const cJSON *plan) {
 }
 
 static void print_plan(const cJSON *plan) {
-    static const char row[] = "%-8s%12s%12s%12s%14s%12s%12s  %s\n";
+    static const char row[] = "%-8s%12s%12s%12s%14s%14s%12s%12s  %s\n";
     print_model(stdout, plan);
     print_part_table(plan);
     putchar('\n');
-    printf(row, "device", "weights", "KV cache", "scratch", "expert cache", "total", "budget", "");
+    printf(row, "device", "weights", "KV cache", "scratch", "expert cache", "prompt cache", "total",
+           "budget", "");
     const cJSON *device = NULL;
     cJSON_ArrayForEach(device, member(plan, "devices")) {
         printf(row, string(device, "name"), bytes(device, "weight_bytes").text,
@@ -170,10 +171,14 @@ static void print_plan(const cJSON *plan) {
                amount_text(number(device, "arena_bytes") + number(device, "workspace_bytes") +
                            number(device, "staging_bytes"))
                    .text,
-               bytes(device, "expert_cache_bytes").text, bytes(device, "total_bytes").text,
-               bytes(device, "budget_bytes").text, string(device, "description"));
+               bytes(device, "expert_cache_bytes").text, bytes(device, "prompt_cache_bytes").text,
+               bytes(device, "total_bytes").text, bytes(device, "budget_bytes").text,
+               string(device, "description"));
     }
-    printf("\nMoves of the hidden state between devices, per pass: %.0f\n",
+    printf("\nRequests at once (parallel): %.0f\n", number(plan, "parallel"));
+    printf("Tokens in the KV pool that they share (kv_tokens): %.0f\n", number(plan, "kv_tokens"));
+    printf("Tokens in the host's prompt cache: %.0f\n", number(plan, "prompt_cache_tokens"));
+    printf("Moves of the hidden state between devices, per pass: %.0f\n",
            number(plan, "transfers_per_pass"));
 }
 
@@ -208,6 +213,9 @@ static void print_short_plan(const cJSON *plan) {
         }
         if (number(device, "expert_cache_bytes") > 0) {
             fprintf(stderr, "; an expert cache of %s", bytes(device, "expert_cache_bytes").text);
+        }
+        if (number(device, "prompt_cache_bytes") > 0) {
+            fprintf(stderr, "; a prompt cache of %s", bytes(device, "prompt_cache_bytes").text);
         }
         fputc('\n', stderr);
     }
