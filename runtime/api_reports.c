@@ -249,9 +249,37 @@ static void add_offloading(JsonWriter *out, const Plan *plan, const DispatchStat
     }
 }
 
+static void add_requests(JsonWriter *out, const RequestStats *stats) {
+    cJSON *requests = json_add_object(out, out->root, "requests");
+    json_add_count(out, requests, "running", stats->running);
+    json_add_count(out, requests, "waiting", stats->waiting);
+    json_add_count(out, requests, "paused", stats->paused);
+    json_add_count(out, requests, "finished", stats->finished);
+    json_add_count(out, requests, "preemptions", stats->preemptions);
+    json_add_count(out, requests, "prompt_tokens", stats->prompt_tokens);
+    json_add_count(out, requests, "cached_tokens", stats->cached_tokens);
+    json_add_count(out, requests, "answer_tokens", stats->answer_tokens);
+}
+
+static void add_pages(JsonWriter *out, const BatchLimits *limits, const PageStats *stats) {
+    cJSON *kv = json_add_object(out, out->root, "kv");
+    json_add_count(out, kv, "page_tokens", KV_PAGE_TOKENS);
+    json_add_count(out, kv, "pages", limits->kv_pages);
+    json_add_count(out, kv, "pages_in_use", stats->in_use);
+    json_add_count(out, kv, "pages_cached", stats->cached);
+    json_add_count(out, kv, "pages_free", stats->free);
+    json_add_count(out, kv, "host_pages", limits->stored_pages);
+    json_add_count(out, kv, "host_pages_cached", stats->stored);
+    json_add_count(out, kv, "pages_evicted", stats->evicted);
+    json_add_count(out, kv, "pages_saved", stats->saved);
+    json_add_count(out, kv, "pages_restored", stats->restored);
+}
+
 tandem_status tandem_engine_stats(tandem_engine *engine, char **json, tandem_error *error) {
     const Plan *plan = engine->blueprint.plan;
-    DispatchStats stats = plan ? runner_stats(engine->generator.runner) : (DispatchStats){0};
+    RequestStats requests = plan ? scheduler_stats(engine->scheduler) : (RequestStats){0};
+    RunnerStats running = plan ? runner_stats(engine->generator.runner) : (RunnerStats){0};
+    DispatchStats stats = running.dispatch;
     JsonWriter out = json_writer_new();
     json_add_count(&out, out.root, "passes", stats.passes);
     json_add_count(&out, out.root, "tokens", stats.tokens);
@@ -262,6 +290,8 @@ tandem_status tandem_engine_stats(tandem_engine *engine, char **json, tandem_err
     json_add_count(&out, out.root, "blas_calls", stats.blas_calls);
     json_add_count(&out, out.root, "kernel_launches", stats.kernel_launches);
     add_offloading(&out, plan, &stats);
+    add_requests(&out, &requests);
+    add_pages(&out, &engine->generator.limits, &running.pages);
     cJSON *devices = json_add_list(&out, out.root, "devices");
     for (int index = 0; plan && index < plan->machine->count; index++) {
         if (!plan->devices[index].used) {

@@ -49,9 +49,39 @@ static tandem_status make_prompt(const tandem_engine *engine, const tandem_reque
     return TANDEM_OK;
 }
 
+static tandem_status make_generation(const tandem_engine *engine, const tandem_request *request,
+                                     Generation **generation, tandem_error *error) {
+    TokenList prompt = {0};
+    tandem_status status = make_prompt(engine, request, &prompt, error);
+    if (status != TANDEM_OK) {
+        free(prompt.items);
+        return status;
+    }
+    return generation_create(&engine->generator, request, prompt, generation, error);
+}
+
+tandem_status engine_submit(tandem_engine *engine, Outlet *outlet, const tandem_request *requests,
+                            size_t count, tandem_request_id *id, tandem_error *error) {
+    Generation *first = NULL;
+    Generation **link = &first;
+    tandem_status status = engine_require_weights(engine, error);
+    for (size_t i = 0; i < count && status == TANDEM_OK; i++) {
+        status = make_generation(engine, &requests[i], link, error);
+        link = *link ? &(*link)->next : link;
+    }
+    if (status == TANDEM_OK) {
+        status = scheduler_submit(engine->scheduler, outlet, first, id, error);
+    }
+    while (status != TANDEM_OK && first) {
+        Generation *next = first->next;
+        generation_free(first);
+        first = next;
+    }
+    return status;
+}
+
 tandem_status tandem_submit(tandem_engine *engine, const tandem_request *given,
                             tandem_request_id *id, tandem_error *error) {
-    TRY(engine_require_weights(engine, error));
     if (given->size < offsetof(tandem_request, on_event) + sizeof given->on_event) {
         return FAIL(error, TANDEM_ERROR_ARGUMENT, "start a request with tandem_request_init()");
     }
@@ -60,16 +90,22 @@ tandem_status tandem_submit(tandem_engine *engine, const tandem_request *given,
     tandem_request_init(engine, &request, sizeof request);
     memcpy(&request, given, MIN(given->size, sizeof request));
 
-    TokenList prompt = {0};
-    tandem_status status = make_prompt(engine, &request, &prompt, error);
-    if (status != TANDEM_OK) {
-        free(prompt.items);
-        return status;
+    Outlet *outlet = outlet_new(&engine->events, request.user, request.on_event);
+    if (!outlet) {
+        return FAIL_MEMORY(error);
     }
-    Generation *generation = NULL;
-    TRY(generation_create(&engine->generator, &request, prompt, &generation, error));
-    tandem_request_id unwanted = 0;
-    return scheduler_submit(engine->scheduler, generation, id ? id : &unwanted, error);
+    request.on_event = NULL;
+    tandem_status status = engine_submit(engine, outlet, &request, 1, id, error);
+    if (status != TANDEM_OK) {
+        outlet_free(outlet);
+    }
+    return status;
+}
+
+void tandem_pause(tandem_engine *engine, tandem_request_id id, bool paused) {
+    if (engine->scheduler) {
+        scheduler_pause(engine->scheduler, id, paused);
+    }
 }
 
 void tandem_cancel(tandem_engine *engine, tandem_request_id id) {
@@ -83,5 +119,9 @@ int tandem_event_descriptor(const tandem_engine *engine) {
 }
 
 tandem_event *tandem_next_event(tandem_engine *engine, int timeout_ms) {
-    return event_queue_pop(&engine->events, timeout_ms);
+    QueuedEvent *read = event_queue_pop(&engine->events, timeout_ms);
+    if (read && outlet_note_read(read) && engine->scheduler) {
+        scheduler_wake(engine->scheduler);
+    }
+    return read ? &read->event : NULL;
 }

@@ -71,6 +71,13 @@ tandem_status tandem_detokenize(tandem_engine *engine, const tandem_token *token
     return give_text(status, &built, text, length, error);
 }
 
+const char *tandem_token_bytes(const tandem_engine *engine, tandem_token token, size_t *length) {
+    bool exists = token >= 0 && token < engine->info.vocabulary_size;
+    Slice piece = tokenizer_piece(engine->tokenizer, token);
+    *length = piece.length;
+    return !exists ? NULL : piece.data ? piece.data : "";
+}
+
 tandem_status tandem_apply_template(tandem_engine *engine, const char *body, size_t body_length,
                                     char **text, size_t *length, tandem_token **tokens,
                                     size_t *count, tandem_error *error) {

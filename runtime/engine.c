@@ -60,14 +60,13 @@ static tandem_status load_weights(tandem_engine *engine, const tandem_options *o
                                   tandem_error *error) {
     const Plan *plan = engine->blueprint.plan;
     Generator *generator = &engine->generator;
-    *generator = (Generator){NULL, engine->tokenizer, &engine->events, plan->limits};
+    *generator = (Generator){NULL, engine->tokenizer, plan->limits};
     engine->info.vocabulary_size = plan->limits.vocabulary_size;
     engine->info.context = plan->limits.context;
     engine->info.batch_tokens = plan->limits.rows;
-    generator->logits = calloc((size_t)plan->limits.vocabulary_size, sizeof(float));
-    if (!generator->logits) {
-        return FAIL_MEMORY(error);
-    }
+    engine->info.parallel = plan->limits.sequences;
+    engine->info.kv_tokens = plan->limits.kv_pages * KV_PAGE_TOKENS;
+    TRY(sampler_create(plan->limits.vocabulary_size, &generator->sampler, error));
     LoadHooks hooks = {options->progress, options->user, release_pages, engine->blueprint.file};
     TRY(runner_open(plan, &hooks, options->trace, &generator->runner, error));
     if (options->profile) {
@@ -115,8 +114,12 @@ void tandem_engine_close(tandem_engine *engine) {
         return;
     }
     scheduler_stop(engine->scheduler);
+    engine->scheduler = NULL;
+    for (tandem_event *unread; (unread = tandem_next_event(engine, 0));) {
+        tandem_free(unread);
+    }
     runner_close(engine->generator.runner);
-    free(engine->generator.logits);
+    sampler_free(engine->generator.sampler);
     event_queue_close(&engine->events);
     chat_close(engine->chat);
     tokenizer_close(engine->tokenizer);

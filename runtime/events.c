@@ -9,8 +9,9 @@
 
 #include "base/clock.h"
 
-QueuedEvent *queued_event_new(size_t length) {
-    return calloc(1, sizeof(QueuedEvent) + length + 1);
+QueuedEvent *queued_event_new(const tandem_event *event) {
+    return calloc(1, sizeof(QueuedEvent) + event->logprob_count * sizeof(tandem_logprob) +
+                         event->length + 1);
 }
 
 tandem_status event_queue_open(EventQueue *queue, tandem_error *error) {
@@ -23,18 +24,17 @@ tandem_status event_queue_open(EventQueue *queue, tandem_error *error) {
 }
 
 void event_queue_close(EventQueue *queue) {
-    while (queue->first) {
-        QueuedEvent *next = queue->first->next;
-        free(queue->first);
-        queue->first = next;
-    }
     close(queue->descriptor);
     pthread_mutex_destroy(&queue->lock);
 }
 
 void event_queue_push(EventQueue *queue, const tandem_event *event, QueuedEvent *room) {
     room->event = *event;
-    room->event.text = memcpy(room->text, event->text, event->length);
+    room->event.text = memcpy(room->logprobs + event->logprob_count, event->text, event->length);
+    if (event->logprob_count > 0) {
+        room->event.logprobs =
+            memcpy(room->logprobs, event->logprobs, event->logprob_count * sizeof(tandem_logprob));
+    }
     pthread_mutex_lock(&queue->lock);
     if (queue->first) {
         queue->last->next = room;
@@ -46,7 +46,7 @@ void event_queue_push(EventQueue *queue, const tandem_event *event, QueuedEvent 
     pthread_mutex_unlock(&queue->lock);
 }
 
-static tandem_event *take(EventQueue *queue) {
+static QueuedEvent *take(EventQueue *queue) {
     pthread_mutex_lock(&queue->lock);
     QueuedEvent *taken = queue->first;
     if (taken) {
@@ -57,13 +57,13 @@ static tandem_event *take(EventQueue *queue) {
         eventfd_read(queue->descriptor, &count);
     }
     pthread_mutex_unlock(&queue->lock);
-    return taken ? &taken->event : NULL;
+    return taken;
 }
 
-tandem_event *event_queue_pop(EventQueue *queue, int timeout_ms) {
+QueuedEvent *event_queue_pop(EventQueue *queue, int timeout_ms) {
     double deadline = clock_seconds() + timeout_ms * 1e-3;
     for (;;) {
-        tandem_event *event = take(queue);
+        QueuedEvent *event = take(queue);
         double left_ms = ceil((deadline - clock_seconds()) * 1e3);
         if (event || (timeout_ms >= 0 && left_ms <= 0)) {
             return event;

@@ -10,7 +10,8 @@
 typedef struct QueuedEvent {
     tandem_event event;
     struct QueuedEvent *next;
-    char text[];
+    struct Outlet *outlet;
+    tandem_logprob logprobs[]; /* and then the text */
 } QueuedEvent;
 
 typedef struct EventQueue {
@@ -19,11 +20,12 @@ typedef struct EventQueue {
     int descriptor;
 } EventQueue;
 
-/* With room for `length` bytes of text and a NUL. NULL if memory runs out. */
-QueuedEvent *queued_event_new(size_t length);
+/* With room for what this event points to. NULL if memory runs out. */
+QueuedEvent *queued_event_new(const tandem_event *event);
 
 tandem_status event_queue_open(EventQueue *queue, tandem_error *error);
+/* It must be empty. */
 void event_queue_close(EventQueue *queue);
-/* Takes `room`, and copies the event and its text into it. */
+/* Takes `room`, and copies the event and what it points to into it. */
 void event_queue_push(EventQueue *queue, const tandem_event *event, QueuedEvent *room);
-tandem_event *event_queue_pop(EventQueue *queue, int timeout_ms);
+QueuedEvent *event_queue_pop(EventQueue *queue, int timeout_ms);

@@ -1,11 +1,13 @@
 #include "runtime/generation.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/arithmetic.h"
 #include "base/array.h"
 #include "base/clock.h"
+#include "runtime/sampling/logprobs.h"
 
 static tandem_status check_prompt(const BatchLimits *limits, const TokenList *prompt,
                                   tandem_error *error) {
@@ -21,26 +23,69 @@ static tandem_status check_prompt(const BatchLimits *limits, const TokenList *pr
     return batch_check_tokens(prompt->items, (int)prompt->count, limits, error);
 }
 
+static tandem_status copy_biases(const tandem_request *request, const BatchLimits *limits,
+                                 Sampling *sampling, tandem_error *error) {
+    for (size_t i = 0; i < request->bias_count; i++) {
+        const tandem_bias *bias = &request->biases[i];
+        if (bias->token < 0 || bias->token >= limits->vocabulary_size) {
+            return FAIL(error, TANDEM_ERROR_ARGUMENT,
+                        "biases[%zu]: token id %d is not in the vocabulary of %d", i, bias->token,
+                        limits->vocabulary_size);
+        }
+        if (isnan(bias->bias)) {
+            return FAIL(error, TANDEM_ERROR_ARGUMENT, "biases[%zu]: the bias is not a number", i);
+        }
+    }
+    if (request->bias_count > 0) {
+        size_t size = request->bias_count * sizeof(tandem_bias);
+        sampling->biases = malloc(size);
+        if (!sampling->biases) {
+            return FAIL_MEMORY(error);
+        }
+        memcpy(sampling->biases, request->biases, size);
+        sampling->bias_count = request->bias_count;
+    }
+    return TANDEM_OK;
+}
+
+static tandem_status read_sampling(const tandem_request *request, const BatchLimits *limits,
+                                   Generation *generation, tandem_error *error) {
+    Sampling *sampling = &generation->sampling;
+    *sampling = (Sampling){request->temperature,
+                           request->top_k,
+                           request->top_p,
+                           request->min_p,
+                           request->repeat_penalty,
+                           request->repeat_window,
+                           request->presence_penalty,
+                           request->frequency_penalty,
+                           request->seed};
+    TRY(sampling_check(sampling, error));
+    TRY(sampling_fix_seed(sampling, error));
+    if (request->top_logprobs < 0 || request->top_logprobs > TANDEM_MAX_TOP_LOGPROBS) {
+        return FAIL(error, TANDEM_ERROR_ARGUMENT, "top_logprobs: %d is outside [0, %d]",
+                    request->top_logprobs, TANDEM_MAX_TOP_LOGPROBS);
+    }
+    if (request->top_logprobs > 0 && !request->logprobs) {
+        return FAIL(error, TANDEM_ERROR_ARGUMENT, "top_logprobs: it needs logprobs to be true");
+    }
+    if (request->logprobs) {
+        generation->logprob_count = 1 + (size_t)MIN(request->top_logprobs, limits->vocabulary_size);
+    }
+    return copy_biases(request, limits, sampling, error);
+}
+
 static tandem_status prepare(const Generator *generator, const tandem_request *request,
                              Generation *generation, tandem_error *error) {
     const BatchLimits *limits = &generator->limits;
-    TokenList *tokens = &generation->tokens;
-    Sampling sampling = {request->temperature,
-                         request->top_k,
-                         request->top_p,
-                         request->min_p,
-                         request->repeat_penalty,
-                         request->repeat_window,
-                         request->presence_penalty,
-                         request->frequency_penalty,
-                         request->seed};
+    const TokenList *tokens = &generation->tokens;
     TRY(check_prompt(limits, tokens, error));
-    TRY(sampling_check(&sampling, error));
-    TRY(sampler_create(&sampling, limits->vocabulary_size, &generation->sampler, error));
+    TRY(read_sampling(request, limits, generation, error));
     TRY(answer_text_create(request->stops, request->stop_count, &generation->answer, error));
 
     generation->user = request->user;
     generation->on_event = request->on_event;
+    generation->ignores_end = request->ignore_end;
     generation->prompt_count = tokens->count;
     /* The answer's last token is never fed, so it needs no place in the context. */
     generation->last_count = (size_t)limits->context + 1;
@@ -48,10 +93,13 @@ static tandem_status prepare(const Generator *generator, const tandem_request *r
         generation->last_count =
             MIN(generation->last_count, tokens->count + (size_t)request->max_tokens);
     }
+    if (generation->last_count == tokens->count) {
+        generation_end(generation, TANDEM_FINISH_LENGTH);
+    }
     generation->strip_leading_space =
         request->messages && tokenizer_adds_leading_space(generator->tokenizer);
-    generation->final_event = queued_event_new(sizeof generation->failure.message);
-    return generation->final_event ? TANDEM_OK : FAIL_MEMORY(error);
+    generation->submit_time = clock_seconds();
+    return TANDEM_OK;
 }
 
 tandem_status generation_create(const Generator *generator, const tandem_request *request,
@@ -71,62 +119,66 @@ tandem_status generation_create(const Generator *generator, const tandem_request
 }
 
 void generation_free(Generation *generation) {
-    sampler_free(generation->sampler);
     answer_text_free(generation->answer);
     text_free(&generation->shown);
+    free(generation->sampling.biases);
     free(generation->tokens.items);
-    free(generation->final_event);
     free(generation);
 }
 
-static bool end(Generation *generation, tandem_finish finish) {
-    generation->finish = finish;
-    return false;
+/* The first reason stands, unless the later one is a failure. */
+void generation_end(Generation *generation, tandem_finish finish) {
+    if (!generation->ended || finish == TANDEM_FINISH_ERROR) {
+        generation->finish = finish;
+    }
+    generation->ended = true;
 }
 
-static bool end_without_memory(Generation *generation) {
+void generation_fail(Generation *generation, const tandem_error *failure) {
+    generation->failure = *failure;
+    generation_end(generation, TANDEM_FINISH_ERROR);
+}
+
+static void end_without_memory(Generation *generation) {
     (void)FAIL_MEMORY(&generation->failure);
-    return end(generation, TANDEM_FINISH_ERROR);
+    generation_end(generation, TANDEM_FINISH_ERROR);
 }
 
-/* Sends and clears `shown`. Returns false, having ended the generation, if memory runs out. */
-static bool send_text(const Generator *generator, Generation *generation) {
+/* Sends and clears `shown`, unless there is nothing to say. */
+static void send_text(Generation *generation, size_t logprob_count) {
     Text *shown = &generation->shown;
-    tandem_event event = {TANDEM_EVENT_TEXT, generation->id, generation->user, shown->data,
-                          shown->length};
+    tandem_event event = {
+        .kind = TANDEM_EVENT_TEXT,
+        .request = generation->outlet->id,
+        .user = generation->user,
+        .text = shown->length > 0 ? shown->data : "",
+        .length = shown->length,
+        .logprobs = logprob_count > 0 ? generation->logprobs : NULL,
+        .logprob_count = logprob_count,
+    };
     shown->length = 0;
     if (shown->failed) {
-        return end_without_memory(generation);
+        end_without_memory(generation);
+    } else if (event.length > 0 || logprob_count > 0) {
+        if (generation->on_event) {
+            generation->on_event(&event);
+        } else if (!outlet_send(generation->outlet, event)) {
+            end_without_memory(generation);
+        }
     }
-    if (event.length == 0) {
-        return true;
-    }
-    if (generation->on_event) {
-        generation->on_event(&event);
-        return true;
-    }
-    QueuedEvent *room = queued_event_new(event.length);
-    if (!room) {
-        return end_without_memory(generation);
-    }
-    event_queue_push(generator->events, &event, room);
-    return true;
 }
 
-static bool choose_token(const Generator *generator, Generation *generation) {
-    TokenList *tokens = &generation->tokens;
-    if (!ARRAY_RESERVE(tokens->items, tokens->capacity, tokens->count + 1)) {
-        return end_without_memory(generation);
+void generation_choose(const Generator *generator, Generation *generation, const float *logits) {
+    generation->chosen =
+        sampler_pick(generator->sampler, &generation->sampling, logits, generation->tokens.items,
+                     generation->tokens.count, generation->prompt_count);
+    if (generation->logprob_count > 0) {
+        logprobs_find(logits, (size_t)generator->limits.vocabulary_size, generation->chosen,
+                      generation->logprobs, generation->logprob_count);
     }
-    tandem_token token = sampler_pick(generation->sampler, generator->logits, tokens->items,
-                                      tokens->count, generation->prompt_count);
-    if (tokens->count == generation->prompt_count) {
-        generation->first_token_time = clock_seconds();
-    }
-    tokens->items[tokens->count++] = token;
-    if (tokenizer_is_end(generator->tokenizer, token)) {
-        return end(generation, TANDEM_FINISH_STOP);
-    }
+}
+
+static Slice visible_piece(const Generator *generator, Generation *generation, tandem_token token) {
     Slice piece = tokenizer_piece(generator->tokenizer, token);
     if (tokenizer_is_control(generator->tokenizer, token)) {
         piece.length = 0;
@@ -135,43 +187,43 @@ static bool choose_token(const Generator *generator, Generation *generation) {
         generation->strip_leading_space = false;
         piece = *piece.data == ' ' ? (Slice){piece.data + 1, piece.length - 1} : piece;
     }
-    bool stopped = answer_text_push(generation->answer, piece, &generation->shown);
-    if (!send_text(generator, generation)) {
-        return false;
-    }
-    return stopped ? end(generation, TANDEM_FINISH_STOP) : true;
+    return piece;
 }
 
-bool generation_step(const Generator *generator, Generation *generation) {
-    const TokenList *tokens = &generation->tokens;
-    Sequence *sequence = &generation->sequence;
+void generation_advance(const Generator *generator, Generation *generation) {
+    TokenList *tokens = &generation->tokens;
+    tandem_token token = generation->chosen;
+    if (!ARRAY_RESERVE(tokens->items, tokens->capacity, tokens->count + 1)) {
+        end_without_memory(generation);
+        return;
+    }
+    if (tokens->count == generation->prompt_count) {
+        generation->first_token_time = clock_seconds();
+    }
+    tokens->items[tokens->count++] = token;
+    if (tokenizer_is_end(generator->tokenizer, token) && !generation->ignores_end) {
+        generation_end(generation, TANDEM_FINISH_STOP);
+        return;
+    }
+    if (answer_text_push(generation->answer, visible_piece(generator, generation, token),
+                         &generation->shown)) {
+        generation_end(generation, TANDEM_FINISH_STOP);
+    }
     if (tokens->count == generation->last_count) {
-        return end(generation, TANDEM_FINISH_LENGTH);
+        generation_end(generation, TANDEM_FINISH_LENGTH);
     }
-    if (atomic_load(&generation->cancelled)) {
-        return end(generation, TANDEM_FINISH_CANCELLED);
-    }
-    if (generation->start_time == 0) {
-        generation->start_time = clock_seconds();
-        /* The prompt's last token is always fed, for its logits. */
-        runner_resume(generator->runner, sequence, tokens->items, tokens->count - 1);
-        generation->cached_count = sequence->length;
-    }
-    size_t count = MIN(tokens->count - sequence->length, (size_t)generator->limits.rows);
-    bool reaches_end = sequence->length + count == tokens->count;
-    if (runner_feed(generator->runner, sequence, tokens->items + sequence->length, count,
-                    generator->logits, reaches_end, &generation->failure) != TANDEM_OK) {
-        return end(generation, TANDEM_FINISH_ERROR);
-    }
-    return !reaches_end || choose_token(generator, generation);
+    send_text(generation, generation->logprob_count);
 }
 
-void generation_conclude(const Generator *generator, Generation *generation) {
+void generation_conclude(Generation *generation) {
     answer_text_flush(generation->answer, &generation->shown);
-    send_text(generator, generation);
+    send_text(generation, 0);
+    double now = clock_seconds();
+    double start = generation->start_time > 0 ? generation->start_time : now;
+    double first_token = generation->first_token_time > 0 ? generation->first_token_time : now;
     tandem_event event = {
         .kind = TANDEM_EVENT_DONE,
-        .request = generation->id,
+        .request = generation->outlet->id,
         .user = generation->user,
         .text = generation->failure.message,
         .length = strlen(generation->failure.message),
@@ -180,18 +232,13 @@ void generation_conclude(const Generator *generator, Generation *generation) {
         .prompt_tokens = (int32_t)generation->prompt_count,
         .cached_tokens = (int32_t)generation->cached_count,
         .answer_tokens = (int32_t)(generation->tokens.count - generation->prompt_count),
+        .prompt_seconds = first_token - start,
+        .answer_seconds = now - first_token,
+        .queue_seconds = start - generation->submit_time,
     };
-    if (generation->start_time > 0) {
-        double now = clock_seconds();
-        double first_token = event.answer_tokens > 0 ? generation->first_token_time : now;
-        event.prompt_seconds = first_token - generation->start_time;
-        event.answer_seconds = now - first_token;
-        runner_retain(generator->runner, &generation->sequence);
-    }
     if (generation->on_event) {
         generation->on_event(&event);
     } else {
-        event_queue_push(generator->events, &event, generation->final_event);
-        generation->final_event = NULL;
+        outlet_finish(generation->outlet, event);
     }
 }

@@ -1,10 +1,8 @@
-/* One request: its prompt is read, then its answer is chosen token by token, a pass per step. */
+/* One answer to one prompt: its tokens, how the next is chosen, and the events that report them. */
 #pragma once
 
-#include <stdatomic.h>
-
 #include "models/tokenizer/tokenizer.h"
-#include "runtime/events.h"
+#include "runtime/outlet.h"
 #include "runtime/runner.h"
 #include "runtime/sampling/answer_text.h"
 #include "runtime/sampling/sampler.h"
@@ -13,33 +11,36 @@
 typedef struct Generator {
     Runner *runner;
     const Tokenizer *tokenizer;
-    EventQueue *events;
     BatchLimits limits;
-    float *logits; /* one row */
+    Sampler *sampler; /* for the engine's thread */
 } Generator;
 
 typedef struct Generation {
-    struct Generation *next; /* in the scheduler's queue */
-    tandem_request_id id;
-    atomic_bool cancelled;
+    struct Generation *next; /* in the order of submitting */
+    Outlet *outlet;
     void *user;
-    void (*on_event)(const tandem_event *event);
+    void (*on_event)(const tandem_event *event); /* NULL: its events go straight to the outlet */
 
     TokenList tokens; /* the prompt, then the answer */
     size_t prompt_count;
-    size_t last_count;        /* the answer stops when there are this many tokens */
-    bool strip_leading_space; /* the tokenizer starts a text with one, and the answer is a new text
-                               */
-    Sampler *sampler;
+    size_t last_count; /* the answer stops when there are this many tokens */
+    Sampling sampling; /* which owns its biases */
+    bool ignores_end;
+    /* The tokenizer starts a text with one, and the answer is a new text. */
+    bool strip_leading_space;
     AnswerText *answer;
     Text shown;
 
-    Sequence sequence;
+    tandem_token chosen; /* by the pass in progress */
+    tandem_logprob logprobs[1 + TANDEM_MAX_TOP_LOGPROBS];
+    size_t logprob_count;
+
+    Sequence sequence; /* has pages only while it runs */
     size_t cached_count;
-    double start_time, first_token_time; /* 0 until then */
+    double submit_time, start_time, first_token_time; /* 0 until then */
+    bool ended;
     tandem_finish finish;
     tandem_error failure;
-    QueuedEvent *final_event; /* allocated beforehand, so that it cannot fail to come */
 } Generation;
 
 /* Checks the request, and takes the prompt's tokens. */
@@ -47,7 +48,20 @@ tandem_status generation_create(const Generator *generator, const tandem_request
                                 TokenList prompt, Generation **generation, tandem_error *error);
 void generation_free(Generation *generation);
 
-/* Runs one pass, and sends any text. Returns false once the generation has ended. */
-bool generation_step(const Generator *generator, Generation *generation);
-/* Sends the final event. */
-void generation_conclude(const Generator *generator, Generation *generation);
+static inline bool generation_runs(const Generation *generation) {
+    return generation->sequence.page_count > 0;
+}
+
+/* The tokens that have yet to be fed. */
+static inline size_t generation_unread(const Generation *generation) {
+    return generation->tokens.count - generation->sequence.length;
+}
+
+/* Chooses the next token. It has no effect until generation_advance. */
+void generation_choose(const Generator *generator, Generation *generation, const float *logits);
+/* Adds that token to the answer, and sends any text. This may end the generation. */
+void generation_advance(const Generator *generator, Generation *generation);
+void generation_end(Generation *generation, tandem_finish finish);
+void generation_fail(Generation *generation, const tandem_error *failure);
+/* Sends the final event, after which the outlet may be gone. */
+void generation_conclude(Generation *generation);

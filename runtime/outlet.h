@@ -29,3 +29,5 @@ void outlet_finish(Outlet *outlet, tandem_event event);
 
 /* Whether the caller has paused the request, or has left too many of its events unread. */
 bool outlet_is_held(const Outlet *outlet);
+/* The caller has taken this from the queue. True if its request may go on because of that. */
+bool outlet_note_read(const QueuedEvent *read);

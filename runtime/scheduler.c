@@ -3,63 +3,97 @@
 #include <signal.h>
 #include <stdlib.h>
 
+#include "base/arithmetic.h"
+
 enum {
-    MAX_QUEUED = 256,
+    MAX_WAITING = 256, /* generations, beyond those that can run at once */
 };
 
 struct Scheduler {
-    const Generator *generator;
     pthread_t thread;
+    Batcher batcher;
+    size_t capacity;
+
     pthread_mutex_t lock; /* over all that follows */
-    pthread_cond_t changed;
-    Generation *queue; /* the first is the one being served */
-    int queued;
+    pthread_cond_t woken;
+    bool has_news, stopping;
+    /* Only the engine's thread changes the first list, so it may read that without the lock. */
+    Generation *known, *arrived;
+    size_t count;
     tandem_request_id last_id;
-    bool stopping;
+    RequestStats stats;
 };
 
-/* A cancelled request goes first, so that its final event does not wait for its turn. */
-static Generation *next_to_step(Scheduler *scheduler) {
-    pthread_mutex_lock(&scheduler->lock);
-    while (!scheduler->queue && !scheduler->stopping) {
-        pthread_cond_wait(&scheduler->changed, &scheduler->lock);
-    }
-    Generation *chosen = scheduler->queue;
-    while (chosen && !atomic_load(&chosen->cancelled)) {
-        chosen = chosen->next;
-    }
-    chosen = chosen ? chosen : scheduler->queue;
-    pthread_mutex_unlock(&scheduler->lock);
-    return chosen;
-}
-
-/* The link that points to `generation`, or for NULL the one that ends the queue. */
-static Generation **link_to(Scheduler *scheduler, const Generation *generation) {
-    Generation **link = &scheduler->queue;
-    while (*link && *link != generation) {
+static Generation **end_of(Generation **link) {
+    while (*link) {
         link = &(*link)->next;
     }
     return link;
 }
 
+/* Sleeps if there is nothing to do. Returns false when the thread is to end. */
+static bool take_news(Scheduler *scheduler, bool idle) {
+    pthread_mutex_lock(&scheduler->lock);
+    while (idle && !scheduler->has_news && !scheduler->stopping) {
+        pthread_cond_wait(&scheduler->woken, &scheduler->lock);
+    }
+    scheduler->has_news = false;
+    *end_of(&scheduler->known) = scheduler->arrived;
+    scheduler->arrived = NULL;
+    bool goes_on = scheduler->known || !scheduler->stopping;
+    pthread_mutex_unlock(&scheduler->lock);
+    return goes_on;
+}
+
+/* Returns those that have ended. The counts are brought up to date before their final events. */
+static Generation *remove_ended(Scheduler *scheduler) {
+    Generation *ended = NULL;
+    Generation **last_ended = &ended;
+    RequestStats *stats = &scheduler->batcher.stats;
+    stats->running = stats->paused = 0;
+    pthread_mutex_lock(&scheduler->lock);
+    for (Generation **link = &scheduler->known; *link;) {
+        Generation *generation = *link;
+        if (generation->ended) {
+            *link = generation->next;
+            *last_ended = generation;
+            last_ended = &generation->next;
+            scheduler->count--;
+            stats->finished++;
+        } else {
+            link = &generation->next;
+            stats->running += generation_runs(generation);
+            stats->paused += !generation_runs(generation) && outlet_is_held(generation->outlet);
+        }
+    }
+    *last_ended = NULL;
+    scheduler->stats = *stats;
+    pthread_mutex_unlock(&scheduler->lock);
+    return ended;
+}
+
 static void *serve(void *argument) {
     Scheduler *scheduler = argument;
-    for (Generation *generation; (generation = next_to_step(scheduler));) {
-        if (generation_step(scheduler->generator, generation)) {
-            continue;
+    Batcher *batcher = &scheduler->batcher;
+    for (bool idle = true; take_news(scheduler, idle);) {
+        batcher_arrange(batcher, scheduler->known);
+        Generation *ended = remove_ended(scheduler);
+        /* A final event's callback may cancel the request's other generations, and wakes nobody. */
+        idle = batcher->running_count == 0 && !ended;
+        while (ended) {
+            Generation *next = ended->next;
+            generation_conclude(ended);
+            generation_free(ended);
+            ended = next;
         }
-        pthread_mutex_lock(&scheduler->lock);
-        *link_to(scheduler, generation) = generation->next;
-        scheduler->queued--;
-        pthread_mutex_unlock(&scheduler->lock);
-        generation_conclude(scheduler->generator, generation);
-        generation_free(generation);
+        batcher_run_pass(batcher);
     }
     return NULL;
 }
 
 static void scheduler_free(Scheduler *scheduler) {
-    pthread_cond_destroy(&scheduler->changed);
+    batcher_close(&scheduler->batcher);
+    pthread_cond_destroy(&scheduler->woken);
     pthread_mutex_destroy(&scheduler->lock);
     free(scheduler);
 }
@@ -69,9 +103,14 @@ tandem_status scheduler_start(const Generator *generator, Scheduler **result, ta
     if (!scheduler) {
         return FAIL_MEMORY(error);
     }
-    scheduler->generator = generator;
+    scheduler->capacity = (size_t)generator->limits.sequences + MAX_WAITING;
     pthread_mutex_init(&scheduler->lock, NULL);
-    pthread_cond_init(&scheduler->changed, NULL);
+    pthread_cond_init(&scheduler->woken, NULL);
+    tandem_status status = batcher_open(&scheduler->batcher, generator, error);
+    if (status != TANDEM_OK) {
+        scheduler_free(scheduler);
+        return status;
+    }
     /* Signals are the embedding program's, so the thread is born with them blocked. */
     sigset_t all;
     sigset_t before;
@@ -83,8 +122,16 @@ tandem_status scheduler_start(const Generator *generator, Scheduler **result, ta
         scheduler_free(scheduler);
         return FAIL(error, TANDEM_ERROR_MEMORY, "cannot start the engine's thread");
     }
+    pthread_setname_np(scheduler->thread, "tandem-engine");
     *result = scheduler;
     return TANDEM_OK;
+}
+
+/* Releases the lock. */
+static void announce(Scheduler *scheduler) {
+    scheduler->has_news = true;
+    pthread_cond_signal(&scheduler->woken);
+    pthread_mutex_unlock(&scheduler->lock);
 }
 
 void scheduler_stop(Scheduler *scheduler) {
@@ -93,42 +140,82 @@ void scheduler_stop(Scheduler *scheduler) {
     }
     pthread_mutex_lock(&scheduler->lock);
     scheduler->stopping = true;
-    for (Generation *generation = scheduler->queue; generation; generation = generation->next) {
-        atomic_store(&generation->cancelled, true);
+    Generation *lists[] = {scheduler->known, scheduler->arrived};
+    for (size_t i = 0; i < COUNT_OF(lists); i++) {
+        for (Generation *generation = lists[i]; generation; generation = generation->next) {
+            generation->outlet->cancelled = true;
+        }
     }
-    pthread_cond_signal(&scheduler->changed);
-    pthread_mutex_unlock(&scheduler->lock);
+    announce(scheduler);
     pthread_join(scheduler->thread, NULL);
     scheduler_free(scheduler);
 }
 
-tandem_status scheduler_submit(Scheduler *scheduler, Generation *generation, tandem_request_id *id,
-                               tandem_error *error) {
+tandem_status scheduler_submit(Scheduler *scheduler, Outlet *outlet, Generation *list,
+                               tandem_request_id *id, tandem_error *error) {
+    size_t count = 0;
+    for (Generation *generation = list; generation; generation = generation->next, count++) {
+        generation->outlet = outlet;
+    }
     tandem_status status = TANDEM_OK;
     pthread_mutex_lock(&scheduler->lock);
     if (scheduler->stopping) {
         status = FAIL(error, TANDEM_ERROR_CANCELLED, "the engine is closing");
-    } else if (scheduler->queued == MAX_QUEUED) {
-        status = FAIL(error, TANDEM_ERROR_BUSY, "%d requests are waiting; try later", MAX_QUEUED);
+    } else if (scheduler->count + count > scheduler->capacity) {
+        status = FAIL(error, TANDEM_ERROR_BUSY, "the queue, of %d requests, is full; try later",
+                      MAX_WAITING);
     } else {
-        *id = generation->id = ++scheduler->last_id;
-        *link_to(scheduler, NULL) = generation;
-        scheduler->queued++;
-        pthread_cond_signal(&scheduler->changed);
+        outlet->id = ++scheduler->last_id;
+        if (id) {
+            *id = outlet->id;
+        }
+        *end_of(&scheduler->arrived) = list;
+        scheduler->count += count;
     }
-    pthread_mutex_unlock(&scheduler->lock);
-    if (status != TANDEM_OK) {
-        generation_free(generation);
-    }
+    announce(scheduler);
     return status;
+}
+
+/* NULL if the request has ended. The lock is held. */
+static Outlet *find_outlet(const Scheduler *scheduler, tandem_request_id id) {
+    const Generation *lists[] = {scheduler->known, scheduler->arrived};
+    for (size_t i = 0; i < COUNT_OF(lists); i++) {
+        for (const Generation *generation = lists[i]; generation; generation = generation->next) {
+            if (generation->outlet->id == id) {
+                return generation->outlet;
+            }
+        }
+    }
+    return NULL;
 }
 
 void scheduler_cancel(Scheduler *scheduler, tandem_request_id id) {
     pthread_mutex_lock(&scheduler->lock);
-    for (Generation *generation = scheduler->queue; generation; generation = generation->next) {
-        if (generation->id == id) {
-            atomic_store(&generation->cancelled, true);
-        }
+    Outlet *outlet = find_outlet(scheduler, id);
+    if (outlet) {
+        outlet->cancelled = true;
     }
+    announce(scheduler);
+}
+
+void scheduler_pause(Scheduler *scheduler, tandem_request_id id, bool paused) {
+    pthread_mutex_lock(&scheduler->lock);
+    Outlet *outlet = find_outlet(scheduler, id);
+    if (outlet) {
+        outlet->paused = paused;
+    }
+    announce(scheduler);
+}
+
+void scheduler_wake(Scheduler *scheduler) {
+    pthread_mutex_lock(&scheduler->lock);
+    announce(scheduler);
+}
+
+RequestStats scheduler_stats(Scheduler *scheduler) {
+    pthread_mutex_lock(&scheduler->lock);
+    RequestStats stats = scheduler->stats;
+    stats.waiting = scheduler->count - stats.running - stats.paused;
     pthread_mutex_unlock(&scheduler->lock);
+    return stats;
 }

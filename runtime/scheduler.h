@@ -1,7 +1,7 @@
-/* The engine's thread, which serves the queued requests one at a time, in order. */
+/* The engine's thread, and the queue through which other threads reach it. */
 #pragma once
 
-#include "runtime/generation.h"
+#include "runtime/batcher.h"
 
 typedef struct Scheduler Scheduler;
 
@@ -10,7 +10,12 @@ tandem_status scheduler_start(const Generator *generator, Scheduler **result, ta
 /* Cancels every request, and waits for their final events to be sent. */
 void scheduler_stop(Scheduler *scheduler);
 
-/* Takes the generation, even if it fails. `*id` is set before any event is sent. */
-tandem_status scheduler_submit(Scheduler *scheduler, Generation *generation, tandem_request_id *id,
-                               tandem_error *error);
+/* Takes a list of generations as one request, unless it fails. `*id`, if `id` is not NULL, is set
+ * before any event is sent. */
+tandem_status scheduler_submit(Scheduler *scheduler, Outlet *outlet, Generation *list,
+                               tandem_request_id *id, tandem_error *error);
 void scheduler_cancel(Scheduler *scheduler, tandem_request_id id);
+void scheduler_pause(Scheduler *scheduler, tandem_request_id id, bool paused);
+/* An outlet is no longer held back. */
+void scheduler_wake(Scheduler *scheduler);
+RequestStats scheduler_stats(Scheduler *scheduler);

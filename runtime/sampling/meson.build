@@ -1,1 +1,1 @@
-core_sources += files('answer_text.c', 'sampler.c', 'settings.c')
+core_sources += files('answer_text.c', 'logprobs.c', 'sampler.c', 'settings.c')

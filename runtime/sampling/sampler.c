@@ -1,13 +1,11 @@
-/* The steps come in transformers' order: penalties, temperature, top-k, top-p, min-p. Each way of
- * truncating finds a threshold, without sorting, so tokens that tie stay or go together. */
+/* The steps come in transformers' order: biases, penalties, temperature, top-k, top-p, min-p. Each
+ * way of truncating finds a threshold, without sorting, so tokens that tie stay or go together. */
 #include "runtime/sampling/sampler.h"
 
-#include <errno.h>
 #include <float.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/random.h>
 
 #include "base/arithmetic.h"
 #include "base/half.h"
@@ -29,7 +27,7 @@ typedef struct Candidate {
 } Candidate;
 
 struct Sampler {
-    Sampling sampling; /* with a definite seed */
+    Sampling sampling; /* of the pick in progress */
     size_t size;
     float *penalized;      /* [size] */
     uint32_t *counts;      /* [size], zero between uses */
@@ -39,25 +37,16 @@ struct Sampler {
     double masses[DIGIT_COUNT];
 };
 
-tandem_status sampler_create(const Sampling *sampling, int32_t vocabulary_size, Sampler **sampler,
-                             tandem_error *error) {
+tandem_status sampler_create(int32_t vocabulary_size, Sampler **sampler, tandem_error *error) {
     *sampler = NULL;
-    TRY(sampling_check(sampling, error));
     if (vocabulary_size < 1) {
         return FAIL(error, TANDEM_ERROR_ARGUMENT, "there is no token to choose from");
-    }
-    uint64_t seed = sampling->seed;
-    if (seed == TANDEM_SEED_RANDOM && getentropy(&seed, sizeof seed) != 0) {
-        return FAIL(error, TANDEM_ERROR_IO, "the system gives no random seed (%s); set one",
-                    strerror(errno));
     }
     Sampler *created = calloc(1, sizeof *created);
     if (!created) {
         return FAIL_MEMORY(error);
     }
     size_t size = (size_t)vocabulary_size;
-    created->sampling = *sampling;
-    created->sampling.seed = seed;
     created->size = size;
     created->penalized = malloc(size * sizeof *created->penalized);
     created->counts = calloc(size, sizeof *created->counts);
@@ -86,6 +75,10 @@ void sampler_free(Sampler *sampler) {
 
 /* ---- Penalties ---- */
 
+static float finite_logit(double logit) {
+    return (float)MAX(-FLT_MAX, MIN(logit, FLT_MAX));
+}
+
 typedef double Penalty(const Sampling *sampling, double logit, uint32_t count);
 
 static double repeat_penalty(const Sampling *sampling, double logit, uint32_t count) {
@@ -110,7 +103,7 @@ static void penalize(Sampler *sampler, Penalty *penalty, const tandem_token *his
         if (token < sampler->size && sampler->counts[token] > 0) {
             double logit =
                 penalty(&sampler->sampling, sampler->penalized[token], sampler->counts[token]);
-            sampler->penalized[token] = (float)MAX(-FLT_MAX, MIN(logit, FLT_MAX));
+            sampler->penalized[token] = finite_logit(logit);
             sampler->counts[token] = 0;
         }
     }
@@ -121,10 +114,14 @@ static const float *with_penalties(Sampler *sampler, const float *logits,
     const Sampling *sampling = &sampler->sampling;
     bool on_repeats = sampling->repeat_penalty != 1;
     bool on_answer = sampling->presence_penalty != 0 || sampling->frequency_penalty != 0;
-    if (!on_repeats && !on_answer) {
+    if (!on_repeats && !on_answer && sampling->bias_count == 0) {
         return logits;
     }
     memcpy(sampler->penalized, logits, sampler->size * sizeof *logits);
+    for (size_t i = 0; i < sampling->bias_count; i++) {
+        float *logit = &sampler->penalized[sampling->biases[i].token];
+        *logit = finite_logit((double)*logit + sampling->biases[i].bias);
+    }
     if (on_repeats) {
         size_t window = (size_t)sampling->repeat_window;
         penalize(sampler, repeat_penalty, history, window > 0 ? count - MIN(window, count) : 0,
@@ -280,9 +277,9 @@ static double draw(uint64_t seed, size_t position) {
     return random_unit(&random);
 }
 
-tandem_token sampler_pick(Sampler *sampler, const float *logits, const tandem_token *history,
-                          size_t count, size_t prompt_count) {
-    const Sampling *sampling = &sampler->sampling;
+tandem_token sampler_pick(Sampler *sampler, const Sampling *sampling, const float *logits,
+                          const tandem_token *history, size_t count, size_t prompt_count) {
+    sampler->sampling = *sampling;
     logits = with_penalties(sampler, logits, history, count, prompt_count);
     tandem_token best = (tandem_token)scan(sampler, logits);
     if (sampling->temperature == 0) {

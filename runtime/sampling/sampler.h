@@ -12,6 +12,8 @@ typedef struct Sampling {
     int32_t repeat_window;
     float presence_penalty, frequency_penalty;
     uint64_t seed;
+    tandem_bias *biases;
+    size_t bias_count;
 } Sampling;
 
 /* Ours, overridden by those that the model ships and that are in range. `file` may be NULL. */
@@ -19,12 +21,16 @@ Sampling sampling_defaults(const ModelFile *file);
 /* Fails with TANDEM_ERROR_ARGUMENT and "<field>: <value> is outside <range>". */
 tandem_status sampling_check(const Sampling *sampling, tandem_error *error);
 
+/* Replaces TANDEM_SEED_RANDOM with a seed from the system. */
+tandem_status sampling_fix_seed(Sampling *sampling, tandem_error *error);
+
+/* Scratch memory, which keeps nothing from one pick to the next. */
 typedef struct Sampler Sampler;
 
-tandem_status sampler_create(const Sampling *sampling, int32_t vocabulary_size, Sampler **sampler,
-                             tandem_error *error);
+tandem_status sampler_create(int32_t vocabulary_size, Sampler **sampler, tandem_error *error);
 void sampler_free(Sampler *sampler);
-/* `history` is the prompt, of `prompt_count` tokens, then the answer so far. The logits are finite.
- * The random draw depends only on the seed and the answer's length. Allocates nothing. */
-tandem_token sampler_pick(Sampler *sampler, const float *logits, const tandem_token *history,
-                          size_t count, size_t prompt_count);
+/* `history` is the prompt, of `prompt_count` tokens, then the answer so far. The logits are finite,
+ * and the sampling is checked, with a fixed seed. The random draw depends only on the seed and the
+ * answer's length. Allocates nothing. */
+tandem_token sampler_pick(Sampler *sampler, const Sampling *sampling, const float *logits,
+                          const tandem_token *history, size_t count, size_t prompt_count);

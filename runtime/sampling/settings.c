@@ -1,8 +1,10 @@
 /* Sampling settings: their ranges, and their defaults. */
+#include <errno.h>
 #include <float.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/random.h>
 
 #include "base/arithmetic.h"
 #include "runtime/sampling/sampler.h"
@@ -34,6 +36,16 @@ tandem_status sampling_check(const Sampling *sampling, tandem_error *error) {
         }
         return FAIL(error, TANDEM_ERROR_ARGUMENT, "%s: %s is outside %s", fields[i].name, value,
                     fields[i].range);
+    }
+    return TANDEM_OK;
+}
+
+tandem_status sampling_fix_seed(Sampling *sampling, tandem_error *error) {
+    if (sampling->seed == TANDEM_SEED_RANDOM &&
+        getentropy(&sampling->seed, sizeof sampling->seed) != 0) {
+        char reason[128];
+        return FAIL(error, TANDEM_ERROR_IO, "the system gives no random seed (%s); set one",
+                    strerror_r(errno, reason, sizeof reason));
     }
     return TANDEM_OK;
 }

@@ -1,4 +1,10 @@
 subdir('chat')
 subdir('sampling')
 
-unit_tests += {'engine': {'sources': files('test_engine.c', 'test_offloading.c'), 'needs_model': true}}
+unit_tests += {
+  'engine': {
+    'sources': files('answers.c', 'test_batching.c', 'test_engine.c', 'test_offloading.c'),
+    'needs_model': true,
+  },
+  'pages': {'sources': files('test_pages.c')},
+}

@@ -22,8 +22,9 @@ static Sampling plain(float temperature) {
 
 static tandem_token pick(Sampling sampling, const float *logits, int32_t size, size_t count) {
     Sampler *sampler = NULL;
-    cr_assert_eq(sampler_create(&sampling, size, &sampler, NULL), TANDEM_OK);
-    tandem_token token = sampler_pick(sampler, logits, history, count, MIN(count, PROMPT));
+    cr_assert_eq(sampler_create(size, &sampler, NULL), TANDEM_OK);
+    tandem_token token =
+        sampler_pick(sampler, &sampling, logits, history, count, MIN(count, PROMPT));
     sampler_free(sampler);
     return token;
 }
@@ -102,8 +103,8 @@ static void expect_textbook_distribution(Sampling sampling) {
     int counts[SIZE] = {0};
     for (sampling.seed = 0; sampling.seed < DRAWS; sampling.seed++) {
         Sampler *sampler = NULL;
-        if (sampler_create(&sampling, SIZE, &sampler, NULL) == TANDEM_OK) {
-            counts[sampler_pick(sampler, logits, history, COUNT_OF(history), PROMPT)]++;
+        if (sampler_create(SIZE, &sampler, NULL) == TANDEM_OK) {
+            counts[sampler_pick(sampler, &sampling, logits, history, COUNT_OF(history), PROMPT)]++;
         }
         sampler_free(sampler);
     }
@@ -176,12 +177,14 @@ static uint64_t answer_of(uint64_t seed, size_t prompt_count, bool backwards) {
     static const tandem_token zeros[32] = {0};
     Sampling sampling = plain(1);
     sampling.seed = seed;
+    cr_assert_eq(sampling_fix_seed(&sampling, NULL), TANDEM_OK);
     Sampler *sampler = NULL;
-    cr_assert_eq(sampler_create(&sampling, 16, &sampler, NULL), TANDEM_OK);
+    cr_assert_eq(sampler_create(16, &sampler, NULL), TANDEM_OK);
     uint64_t digits = 0;
     for (size_t i = 0; i < 16; i++) {
         size_t at = backwards ? 15 - i : i;
-        digits |= (uint64_t)sampler_pick(sampler, logits, zeros, prompt_count + at, prompt_count)
+        digits |= (uint64_t)sampler_pick(sampler, &sampling, logits, zeros, prompt_count + at,
+                                         prompt_count)
                   << 4 * at;
     }
     sampler_free(sampler);
@@ -193,6 +196,20 @@ Test(sampler, a_draw_depends_only_on_the_seed_and_the_length_of_the_answer) {
     cr_expect_eq(answer, answer_of(5, 9, true));
     cr_expect_neq(answer, answer_of(6, 0, false));
     cr_expect_neq(answer >> 4, answer << 4 >> 4, "every position drew the same");
+}
+
+Test(sampler, biases_add_up_and_minus_infinity_forbids_a_token) {
+    static const float logits[] = {30, 1, 2, 3};
+    tandem_bias biases[] = {{0, -INFINITY}, {1, 1.5F}, {1, 1.5F}};
+    Sampling sampling = plain(0);
+    sampling.biases = biases;
+    sampling.bias_count = 2;
+    cr_expect_eq(pick(sampling, logits, 4, 0), 3);
+    sampling.bias_count = 3;
+    cr_expect_eq(pick(sampling, logits, 4, 0), 1);
+    for (sampling.temperature = 100; sampling.seed < 100; sampling.seed++) {
+        cr_expect_neq(pick(sampling, logits, 4, 0), 0);
+    }
 }
 
 Test(sampler, the_random_seed_differs_each_time) {

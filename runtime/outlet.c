@@ -1,0 +1,75 @@
+#include "runtime/outlet.h"
+
+#include <stdlib.h>
+
+enum {
+    MAX_UNREAD = 256,
+};
+
+Outlet *outlet_new(EventQueue *queue, void *user, void (*on_event)(const tandem_event *event)) {
+    Outlet *outlet = calloc(1, sizeof *outlet);
+    QueuedEvent *final_event =
+        on_event ? NULL : queued_event_new(&(tandem_event){.length = sizeof(tandem_error)});
+    if (!outlet || (!on_event && !final_event)) {
+        free(outlet);
+        free(final_event);
+        return NULL;
+    }
+    outlet->user = user;
+    outlet->on_event = on_event;
+    outlet->queue = queue;
+    outlet->final_event = final_event;
+    return outlet;
+}
+
+void outlet_free(Outlet *outlet) {
+    if (outlet) {
+        free(outlet->final_event);
+        free(outlet);
+    }
+}
+
+static void deliver(Outlet *outlet, tandem_event event, QueuedEvent *room) {
+    event.request = outlet->id;
+    event.user = outlet->user;
+    event.text = event.text ? event.text : "";
+    if (outlet->on_event) {
+        outlet->on_event(&event);
+    } else {
+        room->outlet = outlet;
+        outlet->unread++;
+        event_queue_push(outlet->queue, &event, room);
+    }
+}
+
+bool outlet_send(Outlet *outlet, tandem_event event) {
+    QueuedEvent *room = outlet->on_event ? NULL : queued_event_new(&event);
+    if (!outlet->on_event && !room) {
+        return false;
+    }
+    deliver(outlet, event, room);
+    return true;
+}
+
+/* In the queue, the outlet lasts until its final event is read. */
+void outlet_finish(Outlet *outlet, tandem_event event) {
+    QueuedEvent *room = outlet->final_event;
+    outlet->final_event = NULL;
+    event.kind = TANDEM_EVENT_DONE;
+    deliver(outlet, event, room);
+    if (!room) {
+        outlet_free(outlet);
+    }
+}
+
+bool outlet_is_held(const Outlet *outlet) {
+    return outlet->paused || outlet->unread >= MAX_UNREAD;
+}
+
+bool outlet_note_read(const QueuedEvent *read) {
+    if (read->event.kind == TANDEM_EVENT_DONE) {
+        outlet_free(read->outlet);
+        return false;
+    }
+    return read->outlet->unread-- == MAX_UNREAD;
+}

@@ -1,0 +1,45 @@
+/* Who has which KV page. A page is free, a sequence's own, or in the tree of prefixes, where any
+ * number of sequences may read it. One that none reads is kept until its room is needed, and then
+ * moves to the host's store, if there is one. One thread at a time. */
+#pragma once
+
+#include "runtime/prefix_tree.h"
+
+typedef struct Pages Pages;
+
+/* Starts as {0}. */
+typedef struct Sequence {
+    size_t length; /* tokens whose keys and values are in its pages */
+    int32_t *pages;
+    size_t page_count, page_capacity;
+    size_t shared_count; /* its first pages, which are the tree's */
+    Prefix *last_shared;
+} Sequence;
+
+typedef struct PageStats {
+    uint64_t in_use, cached, free; /* in the pool */
+    uint64_t stored;
+    uint64_t evicted, saved, restored; /* ever */
+} PageStats;
+
+typedef void PageCopy(void *context, PagePlace to, PagePlace from);
+
+/* NULL if memory runs out. */
+Pages *pages_new(int pool_pages, int stored_pages, PageCopy *copy, void *context);
+void pages_free(Pages *pages);
+PageStats pages_stats(const Pages *pages);
+
+/* These two fail with TANDEM_ERROR_BUSY if the pool is short, and then change nothing. */
+/* Gives an empty sequence room for the `count` tokens, if `spare` more pages would be left. It
+ * starts with the longest known prefix of all but the last, which is always fed for its logits. */
+tandem_status pages_admit(Pages *pages, Sequence *sequence, const tandem_token *tokens,
+                          size_t count, size_t spare, tandem_error *error);
+/* Gives it room for `length` tokens. */
+tandem_status pages_grow(Pages *pages, Sequence *sequence, size_t length, tandem_error *error);
+
+/* Keeps at most `length` tokens, and no fewer than are shared. */
+void pages_cut(Pages *pages, Sequence *sequence, size_t length);
+/* Lets others use its whole pages. `tokens` are all of the sequence's. */
+void pages_share(Pages *pages, Sequence *sequence, const tandem_token *tokens);
+/* Empties the sequence, and keeps all that it has read for later ones. */
+void pages_retire(Pages *pages, Sequence *sequence, const tandem_token *tokens);
