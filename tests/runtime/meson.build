@@ -8,3 +8,5 @@ unit_tests += {
   },
   'pages': {'sources': files('test_pages.c')},
 }
+
+executable('requests-bench', 'bench_requests.c', include_directories: internal_include, link_with: libtandem)
