@@ -30,7 +30,8 @@ static void require(tandem_status status, const char *message) {
 
 static void draw_tokens(size_t count) {
     for (size_t i = 0; i < count; i++) {
-        tokens[i] = (tandem_token)random_below(&source, tandem_engine_info(engine)->vocabulary_size);
+        tokens[i] =
+            (tandem_token)random_below(&source, tandem_engine_info(engine)->vocabulary_size);
     }
 }
 

@@ -2,6 +2,7 @@
 #include <sched.h>
 #include <string.h>
 
+#include "models/formats/model_file.h"
 #include "tests/runtime/answers.h"
 
 /* In logits, whose spread is about 1. Keys and values are F16, and GPUs round batches to F16. */
@@ -221,6 +222,42 @@ Test(batching, the_queue_is_bounded_and_the_counters_do_not_wait) {
     cr_assert(accepted == 2 + 256 && error.status == TANDEM_ERROR_BUSY);
     cr_assert_eq(counter(engine, "requests", "waiting"), accepted);
     start_the_clock();
+}
+
+/* Writes the small model with NaN for the embedding of token 0. */
+static void write_damaged_model(const char *path) {
+    ModelFile *file = NULL;
+    Text bytes = {0};
+    cr_assert_eq(model_file_open(SMALL_MODEL, OPEN_EVERYTHING, &file, NULL), TANDEM_OK);
+    cr_assert_eq(file_read(SMALL_MODEL, SIZE_MAX, &bytes, NULL), TANDEM_OK);
+    const FileTensor *table = model_file_tensor(file, "token_embd.weight");
+    size_t row = table->bytes / (size_t)table->shape[0];
+    memset(memmem(bytes.data, bytes.length, table->data, row), 0xff, row);
+    FILE *stream = fopen(path, "wb");
+    cr_assert(stream && fwrite(bytes.data, bytes.length, 1, stream) == 1 && fclose(stream) == 0);
+    text_free(&bytes);
+    model_file_close(file);
+}
+
+Test(batching, p12_logits_that_are_not_finite_fail_only_their_own_request) {
+    const char *path = BUILD_DIR "/tests/damaged-embedding.gguf";
+    write_damaged_model(path);
+    tandem_config *config = small_model_config("{\"context\": 256, \"default_device\": \"cpu\"}");
+    tandem_error error;
+    ASSERT_OK(tandem_config_set(config, "model", path, &error));
+    ASSERT_OK(tandem_engine_open(config, NULL, &engine, &error));
+    tandem_config_free(config);
+    remove(path);
+    stop_the_clock(engine);
+    for (size_t i = 0; i < 3; i++) {
+        add_prompt(&asked[i], i, 6);
+        asked[i].tokens[3] = i == 2 ? 0 : 1;
+        ask(engine, &asked[i], 4);
+    }
+    start_the_clock();
+    await_all(3);
+    cr_assert(asked[2].done.status == TANDEM_ERROR_NUMERIC && asked[2].done.answer_tokens == 0);
+    expect_as_alone(asked, 2, CPU_TOLERANCE);
 }
 
 Test(batching, bad_biases_and_logprobs_are_refused) {
