@@ -137,7 +137,7 @@ Test(batching, without_a_store_an_evicted_prefix_is_read_again) {
 }
 
 Test(batching, requests_that_arrive_with_one_prefix_read_it_once) {
-    engine = open_small("{\"context\": 512}");
+    engine = open_small("{\"context\": 640}");
     stop_the_clock(engine);
     for (size_t i = 0; i < 4; i++) {
         add_prompt(&asked[i], 9, 10 * 32);

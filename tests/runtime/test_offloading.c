@@ -58,7 +58,7 @@ static void feed_both(Rig rigs[2], Random *random, size_t count, uint32_t kinds,
 }
 
 static OffloadStats offload_stats(const Rig *rig) {
-    return runner_stats(rig->engine->generator.runner).offload;
+    return runner_stats(rig->engine->generator.runner).dispatch.offload;
 }
 
 Test(offloading, a_prompt_borrows_slots_and_the_hot_set_survives_it) {
