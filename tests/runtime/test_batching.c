@@ -131,6 +131,24 @@ Test(batching, s10_pages_evicted_from_gpus_come_back_from_the_host) {
     cr_assert_eq(counter(engine, "kv", "pages_restored"), 2);
 }
 
+Test(batching, s10_so_do_the_cpus_if_it_is_given_a_store) {
+    engine = open_small("{\"context\": 128, \"prompt_cache\": {\"memory\": \"4MiB\"}}");
+    cr_assert_eq(return_to_a_chat(100, 120, CPU_TOLERANCE), 102);
+    cr_assert_eq(counter(engine, "kv", "pages_restored"), 4);
+}
+
+Test(batching, a_prompt_that_branches_within_a_page_leaves_the_other_branch_whole) {
+    engine = open_small("{\"context\": 512}");
+    for (size_t i = 0; i < 3; i++) {
+        add_prompt(&asked[i], 9, 50);
+        add_prompt(&asked[i], i % 2, 40);
+        ask(engine, &asked[i], 3);
+        await_all(i + 1);
+    }
+    cr_assert(asked[1].done.cached_tokens == 50 && asked[2].done.cached_tokens == 89);
+    expect_as_alone(asked, 3, CPU_TOLERANCE);
+}
+
 Test(batching, without_a_store_an_evicted_prefix_is_read_again) {
     engine = open_small("{\"context\": 128, \"prompt_cache\": {\"memory\": 0}}");
     cr_assert_eq(return_to_a_chat(100, 70, CPU_TOLERANCE), 32);
