@@ -50,6 +50,19 @@ tandem_status batch_check(const Batch *batch, const BatchLimits *limits, BatchSh
     return check_indices(batch->output_rows, batch->output_count, shape->rows, "output row", error);
 }
 
+int batch_list_generating_rows(const Batch *batch, int32_t *rows) {
+    int most = batch->sequence_count == 1 ? 1 : batch->generating_rows;
+    int count = 0;
+    int32_t row = 0;
+    for (int i = 0; i < batch->sequence_count && count < most; i++) {
+        if (batch->sequences[i].count == 1) {
+            rows[count++] = row;
+        }
+        row += batch->sequences[i].count;
+    }
+    return count;
+}
+
 bool batch_shapes_equal(const BatchShape *a, const BatchShape *b) {
     return a->rows == b->rows && a->sequences == b->sequences && a->outputs == b->outputs &&
            a->hidden_states == b->hidden_states;

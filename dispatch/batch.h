@@ -50,6 +50,9 @@ tandem_status batch_check(const Batch *batch, const BatchLimits *limits, BatchSh
                           tandem_error *error);
 tandem_status batch_check_tokens(const tandem_token *tokens, int count, const BatchLimits *limits,
                                  tandem_error *error);
+/* Lists them, at most one for each sequence, and returns how many. They are taken to be the first
+ * sequences of one token. */
+int batch_list_generating_rows(const Batch *batch, int32_t *rows);
 bool batch_shapes_equal(const BatchShape *a, const BatchShape *b);
 
 size_t batch_inputs_size(const BatchShape *shape, int context);

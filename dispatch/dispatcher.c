@@ -189,7 +189,7 @@ static tandem_status check_ready(const Dispatcher *dispatcher, tandem_error *err
 
 tandem_status dispatcher_submit(Dispatcher *dispatcher, const Batch *batch, tandem_error *error) {
     const BatchLimits *limits = &dispatcher->plan->limits;
-    const Executor *executor = &dispatcher->executor;
+    Executor *executor = &dispatcher->executor;
     TRY(check_ready(dispatcher, error));
     BatchShape shape;
     TRY(batch_check(batch, limits, &shape, error));
@@ -197,6 +197,7 @@ tandem_status dispatcher_submit(Dispatcher *dispatcher, const Batch *batch, tand
     BatchInputs inputs = batch_inputs_at(
         executor->scratch[CPU].data + executor->recording.inputs_offset, &shape, limits->context);
     batch_write_inputs(batch, &inputs);
+    executor->generating_count = batch_list_generating_rows(batch, executor->generating_rows);
     dispatcher->passes++;
     dispatcher->tokens += (uint64_t)shape.rows;
     tandem_error failure;

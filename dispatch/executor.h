@@ -11,8 +11,10 @@ typedef struct Executor {
     Buffer scratch[MAX_DEVICES];
     Buffer host_workspace; /* apart, since it need not be pinned */
     Transfers transfers;
-    Trace *trace;        /* may be NULL */
-    Recording recording; /* of the last batch's shape, kept for the next */
+    Trace *trace;                          /* may be NULL */
+    Recording recording;                   /* of the last batch's shape, kept for the next */
+    int32_t generating_rows[MAX_PARALLEL]; /* of the last batch; its others are parts of prompts */
+    int generating_count;
 
     uint64_t activation_transfers;
     double gpu_wait_seconds;

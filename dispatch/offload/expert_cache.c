@@ -12,7 +12,6 @@
 
 enum {
     EMPTY = -1,
-    PROMPT_ROWS = 33,       /* a pass of this many rows is taken for part of a prompt */
     FIRST_CREDIT = 64,      /* uploads */
     LANES = 4,              /* separate sums, so that they can be vectorized */
     BLOCK = 32,             /* experts that a search dismisses at once */
@@ -24,6 +23,7 @@ static const float RECENT_SPAN = 48;
 static const float LASTING_SPAN = 256;
 static const float FIT_SPAN = 64;
 static const float PROMPT_WEIGHT = 4; /* divided by n, for a prompt's nth pass */
+static const float MOST_WEIGHT = 32;  /* of one pass, which must not wipe out the shortest span */
 
 static const float PAYBACK = 2.5F; /* spans, within which a swap must earn its cost */
 static const float MOST_RECENCY = 0.9F;
@@ -69,12 +69,14 @@ struct ExpertCache {
     Ranked *ranked; /* [3][slot_count], scratch */
 
     float fit[SUM_COUNT];
-    float recency; /* the recent average's part in an expert's heat */
-    float trust;   /* uses per token that are to be expected from a unit of heat */
-    float credit;  /* uploads that hits and the allowance have paid for */
-    int pass_rows;
+    float recency;     /* the recent average's part in an expert's heat */
+    float trust;       /* uses per token that are to be expected from a unit of heat */
+    float credit;      /* uploads that hits and the allowance have paid for */
+    float pass_weight; /* of this pass's generating tokens */
+    bool pass_has_prompt;
+    bool only_prompts;   /* were in the last pass */
     int resting;         /* passes until the next search */
-    float prompt_passes; /* in a row, before this pass */
+    float prompt_passes; /* with part of a prompt, in a row, before this pass */
 };
 
 tandem_status expert_cache_create(const CacheLayout *layout, ExpertCache **cache,
@@ -147,6 +149,7 @@ static void add_products(float sums[][LANES], int lane, float recent, float last
     sums[LASTING_USE][lane] += lasting * use;
 }
 
+/* A mean of several tokens is less noisy than one, and so counts for more. */
 static void extend_fit(ExpertCache *cache, int layer, const int32_t *token_counts, int rows) {
     const float *recent = cache->recent + layer * cache->expert_count;
     const float *lasting = cache->lasting + layer * cache->expert_count;
@@ -168,7 +171,7 @@ static void extend_fit(ExpertCache *cache, int layer, const int32_t *token_count
     }
     for (int sum = 0; sum < SUM_COUNT; sum++) {
         for (int lane = 0; lane < LANES; lane++) {
-            cache->fit[sum] += sums[sum][lane];
+            cache->fit[sum] += cache->pass_weight * sums[sum][lane];
         }
     }
 }
@@ -178,17 +181,10 @@ static void move_towards(float *recent, float *lasting, float use, Usage step) {
     *lasting += (use + IDLE_RATE - *lasting) * step.lasting;
 }
 
-void expert_cache_note(ExpertCache *cache, int layer, const int32_t *token_counts, int rows) {
+/* Moves a layer's averages as `weight` tokens would. Returns the uploads that the rows pay for. */
+static float extend_averages(ExpertCache *cache, int layer, const int32_t *token_counts, int rows,
+                             float weight) {
     Layer *state = &cache->layers[layer];
-    if (rows <= 0 || state->size_class == NOT_CACHED || cache->slot_count == 0) {
-        return;
-    }
-    cache->pass_rows = MAX(rows, cache->pass_rows);
-    float weight = PROMPT_WEIGHT / (cache->prompt_passes + 1);
-    if (cache->pass_rows < PROMPT_ROWS) {
-        weight = rows;
-        extend_fit(cache, layer, token_counts, rows);
-    }
     /* Until a span has passed, its average is a plain mean. */
     state->age = fminf(state->age + weight, LASTING_SPAN);
     Usage step = {weight / fminf(state->age, RECENT_SPAN), weight / state->age};
@@ -208,7 +204,30 @@ void expert_cache_note(ExpertCache *cache, int layer, const int32_t *token_count
     }
     move_towards(&state->mean.recent, &state->mean.lasting, choices * per_row / cache->expert_count,
                  step);
-    cache->credit += (hits + ALLOWANCE * used) / UPLOAD_COST;
+    return (hits + ALLOWANCE * used) / UPLOAD_COST;
+}
+
+static bool is_worth_noting(const ExpertCache *cache, int layer, int rows) {
+    return rows > 0 && cache->layers[layer].size_class != NOT_CACHED && cache->slot_count > 0;
+}
+
+void expert_cache_note(ExpertCache *cache, int layer, const int32_t *token_counts, int rows) {
+    if (is_worth_noting(cache, layer, rows)) {
+        cache->pass_weight = fminf(rows, MOST_WEIGHT);
+        extend_fit(cache, layer, token_counts, rows);
+        cache->credit += extend_averages(cache, layer, token_counts, rows, cache->pass_weight);
+    }
+}
+
+void expert_cache_note_prompt(ExpertCache *cache, int layer, const int32_t *token_counts,
+                              int rows) {
+    if (is_worth_noting(cache, layer, rows)) {
+        cache->pass_has_prompt = true;
+        float weight = fminf(rows, PROMPT_WEIGHT / (cache->prompt_passes + 1));
+        float earned = extend_averages(cache, layer, token_counts, rows, weight);
+        /* An expert that both kinds of token chose is one hit. */
+        cache->credit += cache->pass_weight > 0 ? 0 : earned;
+    }
 }
 
 /* Least squares with no negative weight. The ridge settles it while the averages are the same. */
@@ -229,16 +248,19 @@ static void solve_fit(ExpertCache *cache) {
 }
 
 static void end_pass(ExpertCache *cache) {
-    if (cache->pass_rows >= PROMPT_ROWS) {
-        cache->prompt_passes++;
-    } else if (cache->pass_rows > 0) {
-        cache->prompt_passes = 0;
+    bool generated = cache->pass_weight > 0;
+    if (generated || cache->pass_has_prompt) {
+        cache->prompt_passes = cache->pass_has_prompt ? cache->prompt_passes + 1 : 0;
+        cache->only_prompts = !generated;
+    }
+    if (generated) {
         solve_fit(cache);
         for (int sum = 0; sum < SUM_COUNT; sum++) {
-            cache->fit[sum] *= 1 - cache->pass_rows / FIT_SPAN;
+            cache->fit[sum] *= 1 - cache->pass_weight / FIT_SPAN;
         }
     }
-    cache->pass_rows = 0;
+    cache->pass_weight = 0;
+    cache->pass_has_prompt = false;
     cache->credit = fminf(cache->credit, FIRST_CREDIT + cache->slot_count);
 }
 
@@ -300,7 +322,7 @@ static float heat_to_beat(const ExpertCache *cache, Ranked victim) {
     if (victim.expert == EMPTY) {
         return 2 * IDLE_RATE;
     }
-    if (cache->prompt_passes > 0 || cache->trust <= 0) {
+    if (cache->only_prompts || cache->trust <= 0) {
         return INFINITY;
     }
     float span = 1 / (cache->recency / RECENT_SPAN + (1 - cache->recency) / LASTING_SPAN);
@@ -365,7 +387,7 @@ int expert_cache_admit(ExpertCache *cache, Admission *admissions, int most) {
     }
     cache->pending_count += swaps.count;
     cache->credit -= swaps.count;
-    if (swaps.count < most && cache->prompt_passes == 0) {
+    if (swaps.count < most && !cache->only_prompts) {
         cache->resting = cache->layer_count * cache->expert_count / SEARCH_PER_PASS;
     }
     return swaps.count;

@@ -42,14 +42,18 @@ void expert_cache_free(ExpertCache *cache);
 int expert_cache_slot(const ExpertCache *cache, ExpertId id);
 /* Rises whenever expert_cache_slot changes its answer for one of the layer's experts. */
 uint64_t expert_cache_version(const ExpertCache *cache, int layer);
-/* Notes how many of a pass's `rows` tokens chose each expert of a layer. It changes no slot. */
+/* Notes how many of a pass's `rows` generating tokens chose each expert of a layer. It changes no
+ * slot. */
 void expert_cache_note(ExpertCache *cache, int layer, const int32_t *token_counts, int rows);
+/* The same for the pass's tokens of prompts, which say far less about what is to come. In a pass
+ * with both, they are noted second. */
+void expert_cache_note_prompt(ExpertCache *cache, int layer, const int32_t *token_counts, int rows);
 
 /* The rest is for between passes, when no kernel is reading a slot. */
 
 /* Ends a pass, and chooses up to `most` experts that are worth uploading. Whatever their slots held
  * is gone at once. Until expert_cache_publish, the slots are neither visible nor chosen again.
- * After a pass of more than 32 rows, it takes only empty slots. */
+ * After a pass with no generating token, it takes only empty slots. */
 int expert_cache_admit(ExpertCache *cache, Admission *admissions, int most);
 /* Every upload that was admitted is complete. */
 void expert_cache_publish(ExpertCache *cache);

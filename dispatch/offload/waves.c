@@ -118,6 +118,26 @@ static tandem_status send_wave(Offloader *offloader, const Step *split, ExpertLi
     return wave_compute(offloader, split, *split_op(offloader, split, SPLIT_WAVE), error);
 }
 
+/* Tells the cache what the answers chose and what the prompts chose, of all the pass's `counts`. */
+static void note_choices(Offloader *offloader, int layer, const ExpertsOp *op,
+                         const int32_t *counts) {
+    const Executor *executor = offloader->executor;
+    int32_t own[MAX_EXPERTS];
+    memset(own, 0, (size_t)op->expert_count * sizeof *own);
+    for (int i = 0; i < executor->generating_count; i++) {
+        const int32_t *chosen = tensor_row(&op->choices, executor->generating_rows[i]);
+        for (int64_t j = 0; j < op->choices.columns; j++) {
+            own[chosen[j]]++;
+        }
+    }
+    expert_cache_note(offloader->slots.cache, layer, own, executor->generating_count);
+    for (int expert = 0; expert < op->expert_count; expert++) {
+        own[expert] = counts[expert] - own[expert];
+    }
+    expert_cache_note_prompt(offloader->slots.cache, layer, own,
+                             (int)op->x.rows - executor->generating_count);
+}
+
 static void choose_sides(Offloader *offloader, const Step *split, Side *sides) {
     const ExpertsOp *op = &split_op(offloader, split, SPLIT_CPU)->experts;
     int layer = split->split.layer;
@@ -131,7 +151,7 @@ static void choose_sides(Offloader *offloader, const Step *split, Side *sides) {
         offloader->stats.hits += sides[expert] == SIDE_CACHE;
         offloader->stats.misses += sides[expert] == SIDE_CPU;
     }
-    expert_cache_note(offloader->slots.cache, layer, counts, (int)op->x.rows);
+    note_choices(offloader, layer, op, counts);
     if (offloader->streaming) {
         size_t size = expert_matrix_offset(offloader->plan, layer, EXPERT_MATRICES);
         ExpertDemand demand = {op->expert_count, size, counts, cached,

@@ -51,3 +51,16 @@ static inline float *run(const Batch *batch, int *columns) {
     cr_assert_eq(slice.rows, 0);
     return copy;
 }
+
+/* Returns how many results there were. */
+static inline int run_to_end(const Batch *batch) {
+    ResultSlice slice;
+    tandem_error error;
+    int results = 0;
+    ASSERT_OK(dispatcher_submit(rig.dispatcher, batch, &error));
+    do {
+        ASSERT_OK(dispatcher_await(rig.dispatcher, &slice, &error));
+        results += slice.rows;
+    } while (slice.rows > 0);
+    return results;
+}

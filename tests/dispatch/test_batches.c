@@ -97,3 +97,69 @@ Test(batches, every_index_is_checked_before_a_device_follows_it) {
     }
     cr_assert_eq(dispatcher_stats(rig.dispatcher).passes, 0);
 }
+
+enum {
+    ANSWERS = 34,
+    PROMPT_ROWS = 40,
+};
+
+/* Each of the `answers` feeds tokens[1] at position 0, so they all choose the same experts. A
+ * prompt of tokens[2] comes before them, and chooses others. */
+static void run_busy_pass(int prompt_rows, int answers, int generating_rows) {
+    tandem_token prompt[PROMPT_ROWS];
+    int32_t pages[2 + ANSWERS];
+    BatchSequence sequences[1 + ANSWERS] = {{prompt, prompt_rows, 0, pages + ANSWERS}};
+    for (int i = 0; i < PROMPT_ROWS; i++) {
+        prompt[i] = tokens[2];
+    }
+    for (int i = 0; i < 2 + ANSWERS; i++) {
+        pages[i] = i;
+    }
+    for (int i = 0; i < answers; i++) {
+        sequences[1 + i] = (BatchSequence){tokens + 1, 1, 0, pages + i};
+    }
+    Batch batch = {sequences + (prompt_rows == 0), answers + (prompt_rows > 0),
+                   .generating_rows = generating_rows};
+    run_to_end(&batch);
+}
+
+static uint64_t misses_of(const tandem_token *token) {
+    uint64_t before = dispatcher_stats(rig.dispatcher).offload.misses;
+    run_to_end(&(Batch){&(BatchSequence){token, 1, 0, (int32_t[]){0}}, 1});
+    return dispatcher_stats(rig.dispatcher).offload.misses - before;
+}
+
+/* The cache has room for the two experts that one token chooses in one layer. */
+static void fill_cache_with_first_token(void) {
+    close_rig();
+    open_rig(
+        "{\"context\": 512, \"kv_tokens\": 2048, \"parallel\": 64, \"default_device\": \"cpu\","
+        " \"cpu_moe\": true, \"expert_cache\": \"800KiB\","
+        " \"placement\": [{\"layers\": 0, \"part\": \"ffn\", \"device\": \"cuda:0\"}]}");
+    for (int i = 0; i < 4; i++) {
+        misses_of(tokens);
+    }
+    cr_assert_eq(misses_of(tokens), 0);
+}
+
+Test(batches, an_expert_cache_follows_the_generating_rows_and_not_the_prompts) {
+    emulate_gpus("128MiB");
+    setenv("TANDEM_EMU_POLLS", "1", 1);
+    const struct {
+        int prompt_rows, answers, generating_rows;
+        const tandem_token *cached;
+    } cases[] = {
+        {0, ANSWERS, 0, tokens},
+        {0, ANSWERS, ANSWERS, tokens + 1},
+        {PROMPT_ROWS, 8, 8, tokens + 1},
+    };
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        fill_cache_with_first_token();
+        for (int pass = 0; pass < 4; pass++) {
+            run_busy_pass(cases[i].prompt_rows, cases[i].answers, cases[i].generating_rows);
+        }
+        cr_expect_eq(misses_of(cases[i].cached), 0, "case %zu", i);
+        const tandem_token *other = cases[i].cached == tokens ? tokens + 1 : tokens;
+        cr_expect_gt(misses_of(other), 0, "case %zu", i);
+    }
+}

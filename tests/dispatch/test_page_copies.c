@@ -31,11 +31,7 @@ static void fill(int32_t page, int text) {
     for (int i = 0; i < KV_PAGE_TOKENS; i++) {
         tokens[i] = (tandem_token)random_below(&random, (uint32_t)rig.vocabulary);
     }
-    ResultSlice slice;
-    tandem_error error;
-    Batch batch = {&(BatchSequence){tokens, KV_PAGE_TOKENS, 0, &page}, 1};
-    ASSERT_OK(dispatcher_submit(rig.dispatcher, &batch, &error));
-    ASSERT_OK(dispatcher_await(rig.dispatcher, &slice, &error));
+    run_to_end(&(Batch){&(BatchSequence){tokens, KV_PAGE_TOKENS, 0, &page}, 1});
 }
 
 static float *probe(int32_t page) {

@@ -12,6 +12,7 @@ enum {
     USED = 4,
     TOTAL = LAYERS * EXPERTS,
     MOST = 16,
+    TOPIC_TOKENS = 8192, /* a seed gives the same popular experts only in traces of one length */
 };
 
 static const int ONE_CLASS[TOTAL] = {0};
@@ -33,26 +34,62 @@ static int slot_of(const ExpertCache *cache, int expert) {
     return expert_cache_slot(cache, (ExpertId){expert / EXPERTS, expert % EXPERTS});
 }
 
-static void note_pass(ExpertCache *cache, const Routing *routing, int first, int rows) {
+typedef void Note(ExpertCache *cache, int layer, const int32_t *token_counts, int rows);
+
+static void note_rows(Note *note, ExpertCache *cache, const Routing *routing, int first, int rows) {
     for (int layer = 0; layer < LAYERS; layer++) {
         int32_t token_counts[EXPERTS];
-        routing_count(routing, layer, first, rows, token_counts);
-        expert_cache_note(cache, layer, token_counts, rows);
+        routing_count(routing, layer, first % (TOPIC_TOKENS - rows), rows, token_counts);
+        note(cache, layer, token_counts, rows);
     }
 }
 
+/* One kind of row in each pass. */
+typedef struct Traffic {
+    int rows;
+    Popularity popularity;
+} Traffic;
+
 /* Returns the number of uploads. */
-static int run_passes(ExpertCache *cache, int passes, int rows, Popularity popularity) {
-    Routing routing = generate(passes * rows, popularity);
+static int run_mixed_passes(ExpertCache *cache, int passes, Traffic answers, Traffic prompts) {
+    Routing routing = generate(TOPIC_TOKENS, answers.popularity);
+    Routing prompt = generate(TOPIC_TOKENS, prompts.popularity);
     int uploads = 0;
     for (int pass = 0; pass < passes; pass++) {
         Admission admissions[MOST];
-        note_pass(cache, &routing, pass * rows, rows);
+        note_rows(expert_cache_note, cache, &routing, pass * answers.rows, answers.rows);
+        note_rows(expert_cache_note_prompt, cache, &prompt, pass * prompts.rows, prompts.rows);
         uploads += expert_cache_admit(cache, admissions, MOST);
         expert_cache_publish(cache);
     }
     free(routing.choices);
+    free(prompt.choices);
     return uploads;
+}
+
+static int run_passes(ExpertCache *cache, int passes, int rows, Popularity popularity) {
+    return run_mixed_passes(cache, passes, (Traffic){rows, popularity}, (Traffic){0});
+}
+
+/* The share of a topic's choices that are cached, over the most that as many slots could give. */
+static double share_of_best_hits(const ExpertCache *cache, int slots, Popularity topic) {
+    Routing routing = generate(TOPIC_TOKENS, topic);
+    int32_t uses[TOTAL];
+    for (int layer = 0; layer < LAYERS; layer++) {
+        routing_count(&routing, layer, 0, routing.token_count, uses + layer * EXPERTS);
+    }
+    free(routing.choices);
+    double hits = 0;
+    double best = 0;
+    for (int expert = 0; expert < TOTAL; expert++) {
+        int rank = 0;
+        for (int other = 0; other < TOTAL; other++) {
+            rank += uses[other] > uses[expert] || (uses[other] == uses[expert] && other < expert);
+        }
+        hits += slot_of(cache, expert) != NOT_CACHED ? uses[expert] : 0;
+        best += rank < slots ? uses[expert] : 0;
+    }
+    return hits / best;
 }
 
 /* What the GPU's memory would hold if it did as the cache says. */
@@ -124,7 +161,10 @@ static void limit(Mirror *mirror, int usable) {
 }
 
 static bool take_random_step(Mirror *mirror, Random *random, const Routing *routing, int step) {
-    note_pass(mirror->cache, routing, step, random_below(random, 8) ? 1 : random_below(random, 70));
+    int answers = random_below(random, 8) ? 1 : (int)random_below(random, 70);
+    int prompts = random_below(random, 8) ? 0 : (int)random_below(random, 70);
+    note_rows(expert_cache_note, mirror->cache, routing, step, answers);
+    note_rows(expert_cache_note_prompt, mirror->cache, routing, step, prompts);
     bool right = agrees(mirror);
     right &= admit(mirror, random_below(random, MOST + 1));
     right &= agrees(mirror);
@@ -163,8 +203,8 @@ Test(expert_cache, its_answers_are_what_the_slots_hold_after_any_sequence_of_cal
 
 Test(expert_cache, one_pass_of_a_prompt_puts_its_busiest_experts_in_the_free_slots) {
     ExpertCache *cache = create(3, ONE_CLASS, ONE_CLASS);
-    expert_cache_note(cache, 0, (int32_t[EXPERTS]){[3] = 90, [4] = 5, [36] = 60}, 100);
-    expert_cache_note(cache, 2, (int32_t[EXPERTS]){[0] = 10, [7] = 70}, 100);
+    expert_cache_note_prompt(cache, 0, (int32_t[EXPERTS]){[3] = 90, [4] = 5, [36] = 60}, 100);
+    expert_cache_note_prompt(cache, 2, (int32_t[EXPERTS]){[0] = 10, [7] = 70}, 100);
     Admission admissions[MOST];
     cr_assert_eq(expert_cache_admit(cache, admissions, MOST), 3);
     expert_cache_publish(cache);
@@ -219,10 +259,11 @@ Test(expert_cache, a_long_prompt_on_another_topic_does_not_flush_the_hot_set) {
     for (int expert = 0; expert < TOTAL; expert++) {
         before[expert] = slot_of(cache, expert);
     }
-    cr_assert_eq(run_passes(cache, 64, 512, (Popularity){.skew = 1, .seed = 2}), 0);
+    cr_assert_eq(run_mixed_passes(cache, 64, (Traffic){0}, (Traffic){512, {.skew = 1, .seed = 2}}),
+                 0);
     /* Nor do its counts flush it afterwards. */
-    Routing routing = generate(1000, conversation);
-    note_pass(cache, &routing, 0, 1);
+    Routing routing = generate(TOPIC_TOKENS, conversation);
+    note_rows(expert_cache_note, cache, &routing, 0, 1);
     Admission admissions[SLOTS];
     expert_cache_admit(cache, admissions, SLOTS);
     int kept = 0;
@@ -234,21 +275,49 @@ Test(expert_cache, a_long_prompt_on_another_topic_does_not_flush_the_hot_set) {
     expert_cache_free(cache);
 }
 
-Test(expert_cache, uploads_stop_under_uniform_routing) {
+Test(expert_cache, it_follows_the_answers_of_a_busy_server_with_or_without_prompts_beside_them) {
+    static const int rows[][2] = {{8, 0}, {64, 0}, {256, 0}, {8, 504}, {64, 448}};
+    Popularity before = {.skew = 1, .seed = 1};
+    Popularity after = {.skew = 1, .seed = 2};
+    for (size_t i = 0; i < sizeof rows / sizeof *rows; i++) {
+        ExpertCache *cache = create(40, ONE_CLASS, ONE_CLASS);
+        run_passes(cache, 100, rows[i][0], before);
+        cr_assert_lt(share_of_best_hits(cache, 40, after), 0.6);
+        run_mixed_passes(cache, 60, (Traffic){rows[i][0], after}, (Traffic){rows[i][1], before});
+        cr_expect_gt(share_of_best_hits(cache, 40, after), 0.95, "case %zu", i);
+        /* Then it settles, to under one upload a pass of the MOST that it may make. */
+        cr_expect_lt(run_passes(cache, 200, rows[i][0], after), 200, "case %zu", i);
+        expert_cache_free(cache);
+    }
+}
+
+Test(expert_cache, a_long_prompt_beside_one_answer_does_not_flush_the_hot_set) {
+    Popularity conversation = {.skew = 1, .seed = 1};
     ExpertCache *cache = create(40, ONE_CLASS, ONE_CLASS);
-    cr_assert_geq(run_passes(cache, 500, 1, (Popularity){.seed = 1}), 40);
-    cr_assert_leq(run_passes(cache, 4000, 1, (Popularity){.seed = 2}), 40);
+    run_passes(cache, 1000, 1, conversation);
+    run_mixed_passes(cache, 64, (Traffic){1, conversation}, (Traffic){511, {.skew = 1, .seed = 2}});
+    cr_assert_gt(share_of_best_hits(cache, 40, conversation), 0.9);
     expert_cache_free(cache);
+}
+
+Test(expert_cache, uploads_stop_under_uniform_routing) {
+    for (int rows = 1; rows <= 256; rows *= 4) {
+        ExpertCache *cache = create(40, ONE_CLASS, ONE_CLASS);
+        cr_assert_geq(run_passes(cache, 500, rows, (Popularity){.seed = 1}), 40);
+        cr_expect_leq(run_passes(cache, 4000 / rows + 100, rows, (Popularity){.seed = 2}), 40,
+                      "%d rows", rows);
+        expert_cache_free(cache);
+    }
 }
 
 Test(expert_cache, lending_keeps_the_hottest_and_the_slots_fill_again_once_returned) {
     ExpertCache *cache = create(4, ONE_CLASS, ONE_CLASS);
     Admission admissions[MOST];
     Relocation relocations[4];
-    expert_cache_note(cache, 0, (int32_t[EXPERTS]){40, 30, 2, 1}, 100);
+    expert_cache_note_prompt(cache, 0, (int32_t[EXPERTS]){40, 30, 2, 1}, 100);
     cr_assert_eq(expert_cache_admit(cache, admissions, MOST), 4);
     expert_cache_publish(cache);
-    expert_cache_note(cache, 0, (int32_t[EXPERTS]){40, 1, 1, 100}, 100);
+    expert_cache_note_prompt(cache, 0, (int32_t[EXPERTS]){40, 1, 1, 100}, 100);
     cr_assert_eq(expert_cache_admit(cache, admissions, MOST), 0);
 
     cr_assert_eq(expert_cache_limit(cache, 2, relocations), 1);
