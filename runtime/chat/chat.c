@@ -10,7 +10,7 @@
 typedef struct ChatTemplate {
     Template *compiled;
     tandem_error problem; /* why it cannot be used; TANDEM_OK if it can, or if there is none */
-    unsigned roles_with_parts;
+    Traits traits;
 } ChatTemplate;
 
 struct Chat {
@@ -77,7 +77,7 @@ static tandem_status load(Chat *chat, const ChatSettings *settings, tandem_error
     for (TemplateUse use = 0; use < TEMPLATE_USE_COUNT; use++) {
         ChatTemplate *each = &chat->templates[use];
         if (each->compiled) {
-            each->roles_with_parts = content_probe_parts(each->compiled, &chat->defaults);
+            each->traits = traits_probe(each->compiled, &chat->defaults);
         }
     }
     return TANDEM_OK;
@@ -119,7 +119,9 @@ void chat_close(Chat *chat) {
 
 typedef struct Prompt {
     const Chat *chat;
-    const Slice *body; /* or else the messages */
+    /* One of these three: */
+    const Slice *body;
+    const Value *request;
     const tandem_message *messages;
     size_t message_count;
 
@@ -144,6 +146,8 @@ static void read_request(Sandbox *sandbox, void *context) {
     dict_update(sandbox, variables, &prompt->chat->defaults);
     if (prompt->body) {
         conversation_from_body(sandbox, *prompt->body, variables);
+    } else if (prompt->request) {
+        conversation_from_request(sandbox, *prompt->request, variables);
     } else {
         conversation_from_messages(sandbox, prompt->messages, prompt->message_count, variables);
     }
@@ -155,7 +159,7 @@ static void read_request(Sandbox *sandbox, void *context) {
         sandbox_fail(sandbox, "%s", chosen->problem.message);
     }
     prompt->compiled = chosen->compiled;
-    content_fit_parts(sandbox, variables, chosen->roles_with_parts, &prompt->chat->log);
+    content_fit(sandbox, variables, &chosen->traits, &prompt->chat->log);
 }
 
 /* Counts the runs of quoted bytes, and writes them to `ranges` unless that is NULL. */
@@ -242,4 +246,10 @@ tandem_status chat_prompt_from_body(const Chat *chat, Slice body, Text *text, To
                                     tandem_error *error) {
     Prompt prompt = {.chat = chat, .body = &body};
     return make_prompt(&prompt, body.length, text, tokens, error);
+}
+
+tandem_status chat_prompt_from_request(const Chat *chat, Sandbox *sandbox, Value request,
+                                       TokenList *tokens, tandem_error *error) {
+    Prompt prompt = {.chat = chat, .request = &request};
+    return write_prompt(sandbox, &prompt, NULL, tokens, error);
 }

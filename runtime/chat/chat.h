@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/log.h"
+#include "models/template/value.h"
 #include "models/tokenizer/tokenizer.h"
 
 typedef struct Chat Chat;
@@ -28,3 +29,7 @@ tandem_status chat_prompt_from_messages(const Chat *chat, const tandem_message *
  * add_generation_prompt. A bare list of messages is taken too. */
 tandem_status chat_prompt_from_body(const Chat *chat, Slice body, Text *text, TokenList *tokens,
                                     tandem_error *error);
+/* The same for a body that is already parsed, with its strings quoted. Call it outside
+ * sandbox_run(). It changes the request's messages, and a refusal opens with the field. */
+tandem_status chat_prompt_from_request(const Chat *chat, Sandbox *sandbox, Value request,
+                                       TokenList *tokens, tandem_error *error);

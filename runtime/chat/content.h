@@ -1,16 +1,14 @@
-/* Fitting the content of messages to a template. Clients send a string, a list of parts or null,
- * and many templates take only the first. `variables` hold the messages, already checked. */
+/* Fitting messages, as clients send them, to what a template takes. `variables` hold the messages,
+ * already checked. */
 #pragma once
 
 #include "base/log.h"
-#include "models/template/template.h"
+#include "runtime/chat/traits.h"
 
-/* The roles whose content the template can take as a list of parts, as a set for the call below.
- * They are found by rendering short chats, with `defaults` as the other variables. */
-unsigned content_probe_parts(const Template *compiled, const Dict *defaults);
-/* Replaces each part that is not text with a note such as "[image omitted]", and warns. Then joins
- * the parts, a line each, in the messages of the roles that the template cannot take them for. */
-void content_fit_parts(Sandbox *sandbox, const Dict *variables, unsigned roles_with_parts,
-                       const Log *log);
+/* - The developer role becomes system, unless the template knows it.
+ * - A part that is not text becomes a note such as "[image omitted]", with a warning. Parts are
+ *   joined, a line each, for the roles that the template cannot take them for.
+ * - A tool call's arguments, which come as JSON in a string, become an object. */
+void content_fit(Sandbox *sandbox, const Dict *variables, const Traits *traits, const Log *log);
 /* Gives "" to the messages that have no content. False if there are none. */
 bool content_fill_missing(Sandbox *sandbox, const Dict *variables);

@@ -8,8 +8,7 @@
 
 /* ---- Checking ---- */
 
-/* In JSON's words. */
-static const char *kind_name(ValueKind kind) {
+const char *json_kind_name(ValueKind kind) {
     if (kind >= VALUE_INTEGER && kind <= VALUE_FLOAT) {
         return "a number";
     }
@@ -28,9 +27,10 @@ static Value checked(Sandbox *sandbox, Value value, ValueKind kind, const char *
     vsnprintf(place, sizeof place, format, arguments);
     va_end(arguments);
     if (value.kind == VALUE_ABSENT) {
-        sandbox_fail(sandbox, "%s: it is missing, and should be %s", place, kind_name(kind));
+        sandbox_fail(sandbox, "%s: it is missing, and should be %s", place, json_kind_name(kind));
     }
-    sandbox_fail(sandbox, "%s: expected %s, not %s", place, kind_name(kind), kind_name(value.kind));
+    sandbox_fail(sandbox, "%s: expected %s, not %s", place, json_kind_name(kind),
+                 json_kind_name(value.kind));
 }
 
 /* A key that is null counts as absent. */
@@ -63,7 +63,7 @@ static void check_content(Sandbox *sandbox, Value content, String role, size_t i
     }
     if (content.kind != VALUE_LIST) {
         sandbox_fail(sandbox, "messages[%zu].content: expected a string or a list of parts, not %s",
-                     index, kind_name(content.kind));
+                     index, json_kind_name(content.kind));
     }
     for (size_t i = 0; i < content.list->count; i++) {
         Value part = checked(sandbox, content.list->items[i], VALUE_DICT,
@@ -144,17 +144,16 @@ static void blame_request(Sandbox *sandbox) {
     sandbox->place = "the chat request";
 }
 
-void conversation_from_body(Sandbox *sandbox, Slice body, Dict *variables) {
+void conversation_from_request(Sandbox *sandbox, Value request, Dict *variables) {
     static const char *const lists[] = {"tools", "documents"};
-    blame_request(sandbox);
-    Value request = value_from_json(sandbox, body, true);
+    sandbox->failure = TANDEM_ERROR_ARGUMENT;
     if (request.kind == VALUE_LIST) {
         set_messages(sandbox, request, variables);
         return;
     }
     if (request.kind != VALUE_DICT) {
         sandbox_fail(sandbox, "expected an object that holds \"messages\", not %s",
-                     kind_name(request.kind));
+                     json_kind_name(request.kind));
     }
     Value more = field(sandbox, request.dict, "chat_template_kwargs");
     if (more.kind != VALUE_ABSENT) {
@@ -174,6 +173,11 @@ void conversation_from_body(Sandbox *sandbox, Slice body, Dict *variables) {
         dict_set_text(sandbox, variables, "add_generation_prompt",
                       checked(sandbox, prompts, VALUE_BOOLEAN, "add_generation_prompt"));
     }
+}
+
+void conversation_from_body(Sandbox *sandbox, Slice body, Dict *variables) {
+    blame_request(sandbox);
+    conversation_from_request(sandbox, value_from_json(sandbox, body, true), variables);
 }
 
 static Value quoted_or_none(Sandbox *sandbox, const char *text) {

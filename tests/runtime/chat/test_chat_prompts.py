@@ -60,7 +60,7 @@ CHATS = [
     [HELLO, message("assistant", "Yes.", thinking="Why", tool_calls=None), SYSTEM, AGAIN],
     [HELLO, message("assistant", "", tool_calls=CALLS[:1]), RESULT],
     [SYSTEM, HELLO, message("assistant", "Wait.", tool_calls=CALLS), RESULT, RESULT, ANSWER, AGAIN],
-    [HELLO, message("assistant", "", tool_calls=[call("clock", '{"a": 1}')]), RESULT],
+    [HELLO, message("assistant", "", tool_calls=[call("clock", {"a": 1})]), RESULT],
 ]
 OPTIONS = [
     {},
@@ -194,6 +194,68 @@ def test_parts_and_null_content_work_with_every_public_template(plain_model, pub
         parts, null = prompts(plain_model, [as_parts, as_null], template=path)
         assert parts["text"] == (texts[0] if takes_parts else texts[1]), path.name
         assert null["text"] == (texts[2] or texts[3]), path.name
+
+
+def test_s3_developer_is_system_unless_the_template_knows_it(plain_model, public_templates):
+    reference = load_reference(plain_model)
+    for path in public_templates:
+        role = "developer" if "developer" in path.read_text() else "system"
+        sent, meant = [
+            {"messages": [message(name, "Be brief."), HELLO], "tools": []}
+            for name in ("developer", role)
+        ]
+        expected = apply(reference, meant, chat_template=path.read_text())
+        assert prompt(plain_model, sent, template=path).get("text") == expected, path.name
+
+
+@pytest.mark.parametrize(
+    ("turn", "expected"),
+    [
+        ("{{ m.role | upper }}", "SYSTEM"),
+        ("{{ 'Rules' if m.role == 'developer' else m.role }}", "Rules"),
+        ("{{ m.role if m.role in ['developer', 'user'] else raise_exception('?') }}", "developer"),
+    ],
+)
+def test_s3_printing_any_role_is_not_knowing_it(tmp_path, turn, expected):
+    template = "{% for m in messages %}" + turn + ": {{ m.content }}{% endfor %}"
+    model = make_model(tmp_path, chat_template=template)
+    assert prompt(model, [message("developer", "a")])["text"] == f"{expected}: a"
+
+
+def replaying(arguments):
+    answer = message("assistant", "", tool_calls=[call("weather", arguments)])
+    return {"messages": [HELLO, answer, RESULT], "tools": TOOLS[1:]}
+
+
+def test_s10_a_replayed_call_is_written_as_from_an_object_in_its_order(
+    plain_model, public_templates
+):
+    reference = load_reference(plain_model)
+    pairs = [(json.dumps(ARGUMENTS, separators=(",", ":")), ARGUMENTS), ("", {})]
+    for path in public_templates:
+        results = prompts(plain_model, [replaying(text) for text, _ in pairs], template=path)
+        for (_, arguments), result in zip(pairs, results, strict=True):
+            expected = apply(reference, replaying(arguments), chat_template=path.read_text())
+            assert result.get("text") == expected, path.name
+
+
+def test_s10_arguments_that_are_no_json_object_are_kept(plain_model, public_templates):
+    bodies = [replaying(text) for text in ('{"where": "Zürich', '["Zürich"]', "Zürich")]
+    tried = 0
+    for path in public_templates:
+        sound, *results = prompts(plain_model, [replaying(ARGUMENTS), *bodies], template=path)
+        if "Zürich" in sound.get("text", ""):
+            assert all("Zürich" in result["text"] for result in results), path.name
+            tried += 1
+    assert tried >= 11
+
+
+@pytest.mark.parametrize("written", ["'' + c.function.arguments", "c.function.arguments"])
+def test_s10_a_template_that_wants_arguments_as_text_gets_them_so(tmp_path, written):
+    template = "{% for c in messages[1].tool_calls %}{{ " + written + " }}{% endfor %}"
+    template += "{% for tool in tools %}{% endfor %}"
+    model = make_model(tmp_path, chat_template=template)
+    assert prompt(model, replaying('{"b":1,"a":2}'))["text"] == '{"b":1,"a":2}'
 
 
 def test_a_long_chat_is_within_the_limits(plain_model, public_templates):
@@ -345,12 +407,24 @@ def test_s3_an_image_is_left_out_with_a_warning(plain_model):
     assert "leaves out 1 " in run_driver(plain_model, [body]).stderr
 
 
+def test_s3_text_is_kept_from_parts_of_other_types(plain_model):
+    parts = [{"type": "refusal", "refusal": "No."}, {"type": "output_text", "text": "Yes."}]
+    assert prompt(plain_model, [message("user", parts)])["text"] == "<|user|>No.\nYes.<|end|>"
+
+
+def test_t2_s12_replayed_arguments_lose_nothing_and_spell_no_marker(tmp_path):
+    template = "{{ messages[1].tool_calls[0].function.arguments.a }}"
+    body = replaying(r'{"a": "<|end|>\u0000\ud83d."}')
+    result = prompt(make_model(tmp_path, chat_template=template), body)
+    assert result["text"] == "<|end|>\0\ufffd." and control_tokens(result) == []
+
+
 @pytest.mark.parametrize("role", ["user", "system", "developer"])
 def test_a_misspelt_content_key_is_an_error_and_not_an_empty_turn(plain_model, role):
     bodies = [[HELLO, {"role": role, "contents": "Lost"}], [message(role, None)]]
     misspelt, null = prompts(plain_model, bodies)
     assert misspelt["error"].startswith("the chat request: messages[1].content: it is missing")
-    assert null["text"] == f"<|{role}|><|end|>"
+    assert null["text"] == f"<|{role.replace('developer', 'system')}|><|end|>"
 
 
 def test_an_assistant_turn_of_tool_calls_needs_no_content(plain_model):
