@@ -1,4 +1,5 @@
 subdir('chat')
+subdir('openai')
 subdir('sampling')
 
 unit_tests += {

@@ -1,0 +1,77 @@
+#include "runtime/openai/json_text.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "models/tokenizer/utf8.h"
+
+/* Some clients split a stream into lines at U+0085, U+2028 and U+2029 too. */
+static bool needs_escape(int32_t code) {
+    return code < ' ' || code == '"' || code == '\\' || code == 0x85 || code == 0x2028 ||
+           code == 0x2029;
+}
+
+static void append_escape(Text *json, int32_t code) {
+    static const char special[] = {'"', '\\', '\n', '\r', '\t'};
+    const char *found = code < 0x80 ? memchr(special, code, sizeof special) : NULL;
+    if (found) {
+        text_append(json, (char[]){'\\', "\"\\nrt"[found - special]}, 2);
+    } else {
+        text_append_format(json, "\\u%04x", (unsigned)code);
+    }
+}
+
+void json_text_string(Text *json, Slice string) {
+    text_append_string(json, "\"");
+    size_t written = 0;
+    for (size_t at = 0; at < string.length;) {
+        Utf8Character character = utf8_read(string, at);
+        if (character.state != UTF8_WHOLE || needs_escape(character.code)) {
+            text_append(json, string.data + written, at - written);
+            append_escape(json, character.code);
+            written = at + character.length;
+        }
+        at += character.length;
+    }
+    if (written < string.length) {
+        text_append(json, string.data + written, string.length - written);
+    }
+    text_append_string(json, "\"");
+}
+
+void json_text_real(Text *json, double number) {
+    static const char plain[] = "0123456789+-e";
+    char printed[48];
+    snprintf(printed, sizeof printed, "%.8g", number);
+    /* What lies between the two runs is the locale's decimal point, of any length. */
+    size_t whole = strspn(printed, plain);
+    text_append(json, printed, whole);
+    if (printed[whole]) {
+        text_append_string(json, ".");
+        text_append_string(json, printed + whole + strcspn(printed + whole, plain));
+    }
+}
+
+void json_text_logprob(Text *json, float logprob) {
+    json_text_real(json, logprob > -9999 ? logprob : -9999);
+}
+
+void json_text_bytes(Text *json, Slice bytes) {
+    text_append_string(json, "[");
+    for (size_t i = 0; i < bytes.length; i++) {
+        char digits[8];
+        snprintf(digits, sizeof digits, i > 0 ? ",%d" : "%d", (uint8_t)bytes.data[i]);
+        text_append_string(json, digits);
+    }
+    text_append_string(json, "]");
+}
+
+void json_text_next_item(Text *items) {
+    text_append_string(items, items->length > 0 ? "," : "");
+}
+
+void json_text_list(Text *json, const char *key, const Text *items) {
+    text_append_format(json, "\"%s\":[", key);
+    text_append(json, items->data, items->length);
+    text_append_string(json, "]");
+}
