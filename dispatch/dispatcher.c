@@ -4,7 +4,6 @@
 
 #include "backends/cpu/cpu.h"
 #include "base/arithmetic.h"
-#include "base/half.h"
 #include "dispatch/kv_pool.h"
 
 enum {
@@ -197,15 +196,6 @@ tandem_status dispatcher_submit(Dispatcher *dispatcher, const Batch *batch, tand
                : abandon_pass(dispatcher, &failure, error);
 }
 
-static bool all_finite(const float *values, size_t count) {
-    /* Only an exponent of all ones carries into the top bit. With no branch, this vectorises. */
-    uint32_t carries = 0;
-    for (size_t i = 0; i < count; i++) {
-        carries |= (float_to_bits(values[i]) & 0x7f800000U) + 0x00800000U;
-    }
-    return carries >> 31 == 0;
-}
-
 /* A result follows from all the work before it, so only a pass without one has to be waited for.
  * Uploads to the expert caches go on. */
 static tandem_status end_pass(Dispatcher *dispatcher, tandem_error *error) {
@@ -228,7 +218,8 @@ static tandem_status next_slice(Dispatcher *dispatcher, ResultSlice *slice, tand
     TRY(executor_await_cpu(executor, error));
     const ResultPlace *place = &executor->recording.steps[dispatcher->next_step++].result;
     const float *values = (const float *)(executor->scratch[CPU].data + place->offset);
-    if (!all_finite(values, (size_t)place->rows * (size_t)place->columns)) {
+    if (!cpu_device_all_finite(executor_device(executor, CPU), values,
+                               (size_t)place->rows * (size_t)place->columns)) {
         return FAIL(error, TANDEM_ERROR_NUMERIC,
                     "the model produced infinite or NaN logits; its weights may be damaged, so "
                     "check the file or download it again");

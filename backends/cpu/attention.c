@@ -8,9 +8,10 @@
 
 enum {
     TILE_QUERIES = 64,
-    /* An op of so few rows would leave threads idle, so it also splits the positions. */
-    MAX_SPLIT_ROWS = 8,
-    MAX_SPLITS = 32,
+    /* Few rows would leave threads idle, so their positions are split too, into so many pieces...
+     */
+    MAX_PIECES = 256,
+    MAX_SPLITS = 32, /* ...and so many for one row */
     MIN_SPLIT_SIZE = 256,
 };
 
@@ -53,7 +54,7 @@ static Attention take_space(const Cpu *cpu, const AttentionOp *op, Workspace *wo
             attention.tiles[worker] = tile;
         }
     }
-    size_t parts = MIN(op->queries.rows, MAX_SPLIT_ROWS) * attention.heads * MAX_SPLITS;
+    size_t parts = MIN(op->queries.rows * MAX_SPLITS, MAX_PIECES) * attention.heads;
     attention.split_sums = workspace_take(workspace, parts * size * sizeof(float));
     attention.split_softmaxes = workspace_take(workspace, parts * sizeof(Softmax));
     return attention;
@@ -88,7 +89,7 @@ static void list_blocks(Attention *attention) {
         block.begin = empty_softmax(op, block.first_row).begin / KV_PAGE_TOKENS * KV_PAGE_TOKENS;
         block.end = empty_softmax(op, row - 1).end;
         size_t length = block.end - block.begin;
-        size_t size = divide_up(length, rows <= MAX_SPLIT_ROWS ? MAX_SPLITS : 1);
+        size_t size = divide_up(length, MIN(MAX(MAX_PIECES / rows, 1), MAX_SPLITS));
         block.split_size = (int)round_up(size, MIN_SPLIT_SIZE);
         block.splits = (int)divide_up(length, block.split_size);
         attention->splits = MAX(attention->splits, block.splits);

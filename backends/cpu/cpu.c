@@ -227,6 +227,10 @@ void cpu_device_place(Device *device, const Tensor *first, int count, size_t str
     numa_place(cpu_of_device(device), first, count, stride);
 }
 
+bool cpu_device_all_finite(Device *device, const float *values, size_t count) {
+    return all_finite(cpu_of_device(device), values, count);
+}
+
 Cpu *cpu_of_device(Device *device) {
     return &((CpuDevice *)device)->cpu;
 }

@@ -53,3 +53,6 @@ void cpu_device_profile(Device *device, Profile *profile);
  * `stride` bytes apart, in untouched memory from this device, which has started. With one node it
  * does nothing. */
 void cpu_device_place(Device *device, const Tensor *first, int count, size_t stride);
+
+/* On the threads of the device, which has started. */
+bool cpu_device_all_finite(Device *device, const float *values, size_t count);

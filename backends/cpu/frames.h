@@ -52,6 +52,8 @@ void segment_run(Cpu *cpu, const Op *ops, size_t count, void *workspace);
 typedef void RowTask(const Kernels *kernels, const void *context, int64_t row);
 void for_each_row(Cpu *cpu, RowTask *task, const void *context, int64_t rows, int64_t cost);
 
+bool all_finite(Cpu *cpu, const float *values, size_t count);
+
 void gather_run(Cpu *cpu, const GatherOp *op);
 void rms_norm_run(Cpu *cpu, const RmsNormOp *op);
 void add_run(Cpu *cpu, const AddOp *op);

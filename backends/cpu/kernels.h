@@ -110,7 +110,8 @@ typedef struct AttentionTile {
 } AttentionTile;
 
 typedef struct Kernels {
-    int panel_rows; /* a tile of several tokens costs as much as the next multiple of this */
+    /* Tiles of several tokens have a multiple of this: whole panels, and whole lines of output. */
+    int row_step;
     /* By InputKind. Strip s of the token goes to strips[s * stride]. */
     void (*quantize[INPUT_FLOATS])(const float *x, int64_t count, Strip *strips, size_t stride);
     void (*multiply[WEIGHT_TYPE_COUNT])(const Tile *tile);

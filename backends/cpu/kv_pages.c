@@ -1,5 +1,6 @@
 #include "backends/cpu/kv_pages.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "base/half.h"
@@ -32,6 +33,12 @@ static void write_f16(const Kernels *kernels, const KvPage *page, Entry entry) {
                         entry.size);
 }
 
+/* An infinite scale could make a score minus infinity, which would hide the fault. */
+static uint16_t encode_scale(float scale) {
+    uint16_t half = f16_from_float(scale);
+    return isfinite(f16_to_float(half)) ? half : f16_from_float(NAN);
+}
+
 static void write_q8_0(const Kernels *kernels, const KvPage *page, Entry entry) {
     Strip key;
     Strip value;
@@ -43,8 +50,8 @@ static void write_q8_0(const Kernels *kernels, const KvPage *page, Entry entry) 
     memcpy((int8_t *)page->values + entry.slot * entry.size, value.quants, entry.size);
     for (int block = 0; block < entry.size / BLOCK_SIZE; block++) {
         int index = block * KV_PAGE_TOKENS + entry.slot;
-        page_scales(page->keys, entry.size)[index] = f16_from_float(key.blocks.scales[block]);
-        page_scales(page->values, entry.size)[index] = f16_from_float(value.blocks.scales[block]);
+        page_scales(page->keys, entry.size)[index] = encode_scale(key.blocks.scales[block]);
+        page_scales(page->values, entry.size)[index] = encode_scale(value.blocks.scales[block]);
     }
 }
 

@@ -62,7 +62,8 @@ if host_machine.cpu_family() == 'x86_64'
 elif host_machine.cpu_family() == 'aarch64'
   tier_builds += {'neon': ['simd/tier.c', neon_arguments]}
 endif
-compact = get_option('b_sanitize') in ['none', ''] ? [] : ['-DTIER_COMPACT']
+unrolls = get_option('b_sanitize') in ['none', ''] and get_option('optimization') != 'g'
+compact = unrolls ? [] : ['-DTIER_COMPACT']
 foreach name, build : tier_builds
   core_parts += static_library('tier-' + name, build[0],
     c_args: [build[1], compact],

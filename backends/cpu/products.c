@@ -194,10 +194,10 @@ static void choose_tiles(Cpu *cpu, Job *job, int64_t region_rows) {
     job->tile_tokens = (int64_t)round_up(divide_up(job->tokens, token_tiles), 8);
 
     int64_t most = region_rows / (cpu->team.threads * CHUNKS_PER_THREAD);
-    int64_t panels = MIN(WEIGHTS_PER_CHUNK / weight->columns, most) / cpu->kernels.panel_rows;
+    int64_t steps = MIN(WEIGHTS_PER_CHUNK / weight->columns, most) / cpu->kernels.row_step;
     job->tile_rows = job->uses_blas     ? BLAS_TILE_ROWS
                      : job->tokens == 1 ? lone_token_rows(weight, most)
-                                        : MAX(panels, 1) * cpu->kernels.panel_rows;
+                                        : MAX(steps, 1) * cpu->kernels.row_step;
 }
 
 void jobs_run(Cpu *cpu, Job *jobs, size_t count, float *scratch) {

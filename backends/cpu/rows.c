@@ -1,7 +1,9 @@
 /* The ops that work on each row by itself. */
 #include <math.h>
+#include <stdatomic.h>
 
 #include "backends/cpu/frames.h"
+#include "base/half.h"
 
 /* A few microseconds of work. One token's small ops stay below it, so they pay for no barrier. */
 enum {
@@ -27,6 +29,33 @@ static void run_rows(const void *context, int64_t chunk, int worker) {
 void for_each_row(Cpu *cpu, RowTask *task, const void *context, int64_t rows, int64_t cost) {
     RowLoop loop = {&cpu->kernels, task, context, rows, (int64_t)divide_up(VALUES_PER_CHUNK, cost)};
     pool_run(cpu->pool, run_rows, &loop, (int64_t)divide_up(rows, loop.rows_per_chunk));
+}
+
+typedef struct Inspection {
+    const float *values;
+    size_t count;
+    atomic_bool *faulty;
+} Inspection;
+
+static void inspect_chunk(const void *context, int64_t chunk, int worker) {
+    (void)worker;
+    const Inspection *inspection = context;
+    size_t end = MIN((size_t)(chunk + 1) * VALUES_PER_CHUNK, inspection->count);
+    /* Only an exponent of all ones carries into the top bit. With no branch, this vectorises. */
+    uint32_t carries = 0;
+    for (size_t i = (size_t)chunk * VALUES_PER_CHUNK; i < end; i++) {
+        carries |= (float_to_bits(inspection->values[i]) & 0x7f800000U) + 0x00800000U;
+    }
+    if (carries >> 31) {
+        *inspection->faulty = true;
+    }
+}
+
+bool all_finite(Cpu *cpu, const float *values, size_t count) {
+    atomic_bool faulty = false;
+    pool_run(cpu->pool, inspect_chunk, &(Inspection){values, count, &faulty},
+             (int64_t)divide_up(count, VALUES_PER_CHUNK));
+    return !faulty;
 }
 
 static void gather_row(const Kernels *kernels, const void *context, int64_t row) {

@@ -186,7 +186,7 @@ static void attend(const AttentionTile *tile, const KvPage *page) {
 
 void kernels_install_scalar(Kernels *kernels) {
     *kernels = (Kernels){
-        .panel_rows = TILE_ROW_STEP,
+        .row_step = TILE_ROW_STEP,
         .quantize[INPUT_BLOCKS] = quantize_blocks,
         .quantize[INPUT_SUPER_BLOCKS] = quantize_super_blocks,
         .multiply_in_bf16 = multiply_in_bf16,

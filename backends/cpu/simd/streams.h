@@ -24,6 +24,9 @@ INLINE Sums dot_block(const Format *format, Block *block, const GroupScales *gro
                       int part, size_t ahead) {
     Sums sum = has_groups(format) ? (Sums){0} : (Sums)spread(block_start(format, x, part));
     Products products[MAX_PLANES] = {first_products(format, sum)};
+    /* Sums of floats depend on their order, so groups that come out of it wait for their turn. */
+    bool reordered = TIER_VNNI && format->run_order;
+    Products waiting[MAX_GROUPS] = {0};
     UNROLLED
     for (int step = 0; step < format->block_size / QUAD_SIZE; step++) {
         if (step % PART_QUADS == 0) {
@@ -38,11 +41,20 @@ INLINE Sums dot_block(const Format *format, Block *block, const GroupScales *gro
                 add_byte_products(products[plane], plane_of(format, quad, plane), x_quad);
             SETTLE(products[plane]);
             if ((step + 1) % quads_per_sum(format) == 0) {
-                sum = add_products(format, sum, products[plane], groups, index * QUAD_SIZE, plane);
-                SETTLE(sum);
+                if (reordered) {
+                    waiting[index * QUAD_SIZE / format->group_size] = products[plane];
+                } else {
+                    sum = add_products(format, sum, products[plane], groups, index * QUAD_SIZE,
+                                       plane);
+                    SETTLE(sum);
+                }
                 products[plane] = (Products){0};
             }
         }
+    }
+    UNROLLED
+    for (int column = 0; reordered && column < STRIP_SIZE; column += format->group_size) {
+        sum = add_products(format, sum, waiting[column / format->group_size], groups, column, 0);
     }
     return sum;
 }

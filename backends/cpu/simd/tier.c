@@ -56,7 +56,7 @@ static void multiply_q6_k(const Tile *tile) {
 }
 
 void TIER_INSTALL(Kernels *kernels) {
-    kernels->panel_rows = PANEL_ROWS;
+    kernels->row_step = PANEL_ROWS % LINE_FLOATS == 0 ? PANEL_ROWS : PANEL_VECTORS * LINE_FLOATS;
     kernels->multiply[TYPE_F32] = multiply_f32;
     kernels->multiply[TYPE_F16] = multiply_f16;
     kernels->multiply[TYPE_BF16] = multiply_bf16;

@@ -46,6 +46,7 @@ enum {
     REGISTERS = TIER_BITS == 256 ? 16 : 32,
     SIGNED_WEIGHTS = TIER_BITS == 128, /* in add_byte_products */
     CACHE_LINE = 64,
+    LINE_FLOATS = CACHE_LINE / 4,
     NO_BYTE = 0x80, /* for pick_bytes */
 };
 

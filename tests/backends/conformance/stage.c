@@ -55,7 +55,8 @@ static tandem_status map_before_fault(const Region *region, Span *mapping, Buffe
     }
     *mapping = (Span){data, usable + page};
     *buffer = buffer_wrap(MEMORY_HOST, data + usable - size, region->size);
-    return mprotect(data, usable, PROT_READ | PROT_WRITE) == 0 ? TANDEM_OK : FAIL_MEMORY(error);
+    return usable == 0 || mprotect(data, usable, PROT_READ | PROT_WRITE) == 0 ? TANDEM_OK
+                                                                              : FAIL_MEMORY(error);
 }
 
 static size_t carve_size(const Stage *stage, const Region *region) {

@@ -39,7 +39,7 @@ def assert_conforms(device, env):
 def native_isas():
     """The values of TANDEM_CPU_ISA that choose different kernels here."""
     flags = set(program.Path("/proc/cpuinfo").read_text().split())
-    needs = {"avx2": "avx2", "avxvnni": "avx_vnni", "avx512": "avx512vl"}
+    needs = {"neon": "asimddp", "avx2": "avx2", "avxvnni": "avx_vnni", "avx512": "avx512vl"}
     return ["scalar"] + [isa for isa, flag in needs.items() if flag in flags]
 
 

@@ -121,7 +121,7 @@ static void check_p12_non_finite_inputs_reach_their_outputs(Trial *trial) {
 /* The frame relies on this when it sizes tiles by the thread count. */
 static void check_a_product_has_the_same_bits_in_any_tile(Trial *trial) {
     enum {
-        ROWS = 19,
+        ROWS = 101,
         COLUMNS = 512,
         TOKENS = 5,
         SKIPPED = 13
@@ -130,6 +130,9 @@ static void check_a_product_has_the_same_bits_in_any_tile(Trial *trial) {
         DESCRIBE(trial, "%s", type_traits(type)->name);
         Tensor weights = weights_of(trial, type, ROWS, COLUMNS, -1);
         float *x = sample_floats(&trial->samples, TOKENS * COLUMNS, 1);
+        for (int i = 0; i < COLUMNS; i++) {
+            x[i] = 1 - fabsf(x[i]) / 8; /* large sums, which floats do not hold exactly */
+        }
         Tile whole = sample_tile(&trial->samples, trial->tested, weights, x, TOKENS);
         Tensor last = tensor_packed(tensor_row(&weights, SKIPPED), type, ROWS - SKIPPED, COLUMNS);
         Tile part = sample_tile(&trial->samples, trial->tested, last, x, 1);

@@ -22,7 +22,7 @@ endif
 
 # The harness for Arm, to run under qemu-user. It is static, and needs only the C library.
 arm_compiler = find_program('aarch64-linux-gnu-gcc', required: false)
-if arm_compiler.found() and host_machine.cpu_family() != 'aarch64' and compact == []
+if arm_compiler.found() and host_machine.cpu_family() != 'aarch64' and unrolls
   source_root = meson.project_source_root()
   arm_command = [
     arm_compiler, '-std=c11', '-O2', '-Wall', '-Wextra', '-Wno-missing-field-initializers',

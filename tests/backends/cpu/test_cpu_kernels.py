@@ -16,6 +16,8 @@ TIER_FLAGS = {
     "avx512-vnni": AVX512 | {"avx512_vnni"},
     "avx512-bf16": AVX512 | {"avx512_vnni", "avx512_bf16"},
 }
+if "asimddp" in Path("/proc/cpuinfo").read_text().split():
+    TIER_FLAGS["neon"] = {"asimddp"}
 
 
 @pytest.mark.sanitize

@@ -1,5 +1,6 @@
 /* How ops are cut up and fused must not show in their results. */
 #include <criterion/criterion.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -221,4 +222,28 @@ Test(frames, experts_of_a_30b_model_need_under_64_mib_for_any_prompt) {
     cr_assert_lt(device->backend->workspace_size(device, &op, 1), 64 * MIB);
     cr_assert_eq(device->backend->run(device, &op, 1, (Span){0}, NULL), TANDEM_ERROR_ARGUMENT);
     device->backend->destroy(device);
+}
+
+Test(frames, p12_an_infinite_key_in_q8_0_reaches_the_output_whatever_the_query) {
+    enum {
+        SIZE = 32
+    };
+    size_t bytes = type_bytes(TYPE_Q8_0, KV_PAGE_TOKENS * SIZE);
+    KvCache cache = {
+        sample_memory(&samples, bytes), sample_memory(&samples, bytes), TYPE_Q8_0, 1, 1, SIZE};
+    int32_t numbers[] = {0, 0, 1};
+    KvAddresses at = {tensor_packed(numbers + 1, TYPE_I32, 2, 1),
+                      tensor_packed(numbers, TYPE_I32, 2, 1),
+                      tensor_packed(numbers, TYPE_I32, 1, 1), KV_PAGE_TOKENS};
+    Tensor keys = activation(2, SIZE);
+    Tensor queries = activation(2, SIZE);
+    Tensor out = activation(2, SIZE);
+    float_row(&keys, 0)[3] = INFINITY;
+    Op ops[] = {{OP_KV_WRITE, .kv_write = {cache, at, keys, activation(2, SIZE)}},
+                {OP_ATTENTION, .attention = {out, queries, cache, at, 1}}};
+    for (int sign = -1; sign <= 1; sign += 2) {
+        float_row(&queries, 1)[3] = (float)sign;
+        run_ops(1, ops, COUNT_OF(ops), 1);
+        cr_assert(isnan(*float_row(&out, 1)));
+    }
 }

@@ -1,5 +1,6 @@
 """SmolLM2-135M-Instruct on over 1,000 tokens of real text, against transformers and llama.cpp."""
 
+import platform
 import re
 from pathlib import Path
 
@@ -13,6 +14,8 @@ pytestmark = pytest.mark.slow
 
 # What /proc/cpuinfo must list for a tier to be the one that runs.
 TIERS = {"scalar": set(), "avx2": {"avx2"}, "avxvnni": {"avx_vnni"}, "avx512": {"avx512bw"}}
+if platform.machine() == "aarch64":
+    TIERS = {"scalar": set(), "neon": {"asimddp"}}
 CPU_FLAGS = set(Path("/proc/cpuinfo").read_text().split())
 WINDOW = 256
 
