@@ -5,6 +5,7 @@
 #include "runtime/openai/fields.h"
 
 enum {
+    QUERY_MAX_VALUES = 2000000, /* in the body's JSON */
     QUERY_MAX_N = 128,
     QUERY_MAX_CHOICES = 256, /* over all prompts; an idle engine's queue takes this many */
     QUERY_MAX_STOPS = 64,

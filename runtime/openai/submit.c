@@ -22,6 +22,20 @@ typedef struct Submission {
 
 /* ---- Reading ---- */
 
+/* A value takes two bytes to send and about a hundred to hold, so a body's size bounds too little.
+ * An empty list or object counts as two. */
+static size_t count_values(Slice json) {
+    size_t count = 1;
+    bool in_string = false;
+    for (size_t i = 0; i < json.length; i++) {
+        char byte = json.data[i];
+        in_string ^= byte == '"';
+        i += in_string && byte == '\\';
+        count += !in_string && (byte == ',' || byte == '[' || byte == '{');
+    }
+    return count;
+}
+
 static void read_body(Sandbox *sandbox, void *context) {
     Submission *submission = context;
     const tandem_json_request *request = submission->request;
@@ -29,6 +43,10 @@ static void read_body(Sandbox *sandbox, void *context) {
     Field *body = &submission->query.body;
     sandbox->failure = TANDEM_ERROR_ARGUMENT;
     sandbox->place = "the body";
+    if (json.length > QUERY_MAX_VALUES && count_values(json) > QUERY_MAX_VALUES) {
+        sandbox_fail(sandbox, "it holds more than %d JSON values; send less in one request",
+                     QUERY_MAX_VALUES);
+    }
     *body = (Field){sandbox, value_from_json(sandbox, json, true)};
     sandbox->place = NULL;
     if (body->value.kind != VALUE_DICT) {

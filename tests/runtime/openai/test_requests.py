@@ -76,6 +76,24 @@ def test_the_template_gets_its_variables_and_no_tools_that_must_not_be_called(tm
         assert refusal.message.endswith("No.")
 
 
+def test_s10_a_replayed_call_reuses_what_the_model_wrote(tmp_path, vocabulary):
+    template = tmp_path / "template.jinja"
+    template.write_text(
+        "{% for m in messages %}{{ m.content }}"
+        "{% for c in m.tool_calls %}{{ c.function.arguments | tojson }}{% endfor %}{% endfor %}"
+    )
+    arguments = {"zone": "z" * 60, "at": 1.0, "about": "é" * 30}
+    function = {"name": "look", "arguments": json.dumps(arguments, separators=(",", ":"))}
+    call = {"role": "assistant", "content": None, "tool_calls": [{"function": function}]}
+    messages = [HELLO, call, {"role": "tool", "content": "42"}]
+    written = vocabulary.encode("Hello" + json.dumps(arguments, ensure_ascii=False)).ids
+    with open_engine(tiny_model("llama").folder, chat={"template": str(template)}) as engine:
+        engine.complete(written, max_tokens=1)
+        usage = engine.send(CHAT, {"messages": messages, "max_tokens": 1}).usage
+    assert usage["prompt_tokens"] == len(written) + 2
+    assert usage["prompt_tokens_details"]["cached_tokens"] > len(written) - 32
+
+
 @pytest.mark.parametrize("stream", [False, True])
 def test_s8_a_prompt_one_token_too_long_is_refused_with_both_counts(tiny, vocabulary, stream):
     padding = "x" * (256 - len(vocabulary.encode(chatml(("user", ""))).ids))
@@ -207,6 +225,7 @@ def test_a_body_must_be_one_json_object(tiny):
         (b'{"prompt": "a"} {}', "line 1, column 17: not valid JSON"),
         (b'{"prompt": "a", "top_p": NaN}', "line 1, column 26: not valid JSON"),
         (b'{"a": ' + b"[" * 1000, "nested too deeply"),
+        (b"[" + b"0," * 2_000_000 + b"0]", "it holds more than 2000000 JSON values"),
         (b"[]", "expected an object, not a list"),
     ]:
         for protocol in (CHAT, COMPLETION):
@@ -216,5 +235,6 @@ def test_a_body_must_be_one_json_object(tiny):
 
 def test_a_request_at_the_limits_is_answered(tiny):
     stops = [f"{i:01024}" for i in range(64)]
-    result = tiny.complete(["a", "b"], n=128, max_tokens=1, stop=stops, stream=True)
+    text = '"' + "," * 2_000_001
+    result = tiny.complete(["a", "b"], n=128, max_tokens=1, stop=stops, stream=True, user=text)
     assert len(result.choices) == result.counts[2] == 256
