@@ -2,11 +2,13 @@
 
 #include <dlfcn.h>
 #include <limits.h>
+#include <link.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/file.h"
+#include "base/signals.h"
 
 static const char module_name[] = "libtandem-cuda.so";
 
@@ -15,11 +17,18 @@ static bool driver_is_installed(void) {
     return dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL | RTLD_NODELETE) != NULL;
 }
 
+/* Beside the file that holds this code: libtandem.so, or whatever libtandem.a was linked into. */
 static void path_beside_library(char *path, size_t size) {
-    Dl_info library;
-    const char *own = dladdr(module_name, &library) && library.dli_fname ? library.dli_fname : "";
-    const char *slash = strrchr(own, '/');
-    snprintf(path, size, "%.*s%s", slash ? (int)(slash + 1 - own) : 0, own, module_name);
+    Dl_info symbol;
+    struct link_map *file = NULL;
+    bool is_library =
+        dladdr1(module_name, &symbol, (void **)&file, RTLD_DL_LINKMAP) && file->l_name[0];
+    /* The loader knows a program only as argv[0], which says nothing if it was found on PATH. */
+    char program[PATH_MAX] = "";
+    const char *own = is_library ? file->l_name : realpath("/proc/self/exe", program);
+    const char *slash = own ? strrchr(own, '/') : NULL;
+    snprintf(path, size, "%.*s%s", slash ? (int)(slash + 1 - own) : 0, slash ? own : "",
+             module_name);
 }
 
 static tandem_status load_module(const char *path, const GpuModule **module, tandem_error *error) {
@@ -49,13 +58,14 @@ static tandem_status load_installed_module(const GpuModule **module, tandem_erro
     if (!path_exists(path)) {
         return FAIL(error, TANDEM_ERROR_DEVICE,
                     "an NVIDIA driver is installed, but this build has no CUDA module (%s); "
-                    "install the CUDA toolkit, version 12 or 13, and run tools/quickstart again",
+                    "install the CUDA toolkit, version 12 or 13, and run tools/quickstart again, "
+                    "or name the module in TANDEM_CUDA_MODULE",
                     path);
     }
     return load_module(path, module, error);
 }
 
-tandem_status gpus_discover(GpuList *list, tandem_error *error) {
+static tandem_status discover(GpuList *list, tandem_error *error) {
     *list = (GpuList){0};
     const GpuModule *module = NULL;
     const char *named = getenv("TANDEM_CUDA_MODULE");
@@ -77,6 +87,13 @@ tandem_status gpus_discover(GpuList *list, tandem_error *error) {
         list->unreachable = true;
     }
     return TANDEM_OK;
+}
+
+tandem_status gpus_discover(GpuList *list, tandem_error *error) {
+    sigset_t previous = signals_block(); /* the driver starts threads as it wakes */
+    tandem_status status = discover(list, error);
+    signals_restore(&previous);
+    return status;
 }
 
 void gpus_destroy(GpuList *list) {

@@ -7,10 +7,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/plain_locale.h"
+
 static tandem_status fail_with_errno(const char *path, const char *action, tandem_error *error) {
-    char reason[128];
-    return FAIL(error, TANDEM_ERROR_IO, "%s: cannot %s it: %s", path, action,
-                strerror_r(errno, reason, sizeof reason));
+    tandem_status status = errno == ENOMEM ? TANDEM_ERROR_MEMORY : TANDEM_ERROR_IO;
+    return FAIL(error, status, "%s: cannot %s it: %s", path, action, plain_strerror(errno));
 }
 
 static tandem_status map_descriptor(int descriptor, const char *path, MappedFile *file,

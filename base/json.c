@@ -1,9 +1,15 @@
 #include "base/json.h"
 
+#include <errno.h>
 #include <math.h>
+#include <pthread.h>
 #include <string.h>
 
 #include "base/file.h"
+
+/* cJSON writes a global error record on every parse, and for each number that it reads or prints
+ * calls localeconv(), which rewrites a static struct. */
+static pthread_mutex_t cjson_globals = PTHREAD_MUTEX_INITIALIZER;
 
 static tandem_status fail_at(const char *text, size_t offset, const char *name, const char *problem,
                              tandem_status failure, tandem_error *error) {
@@ -35,7 +41,14 @@ tandem_status json_parse(const char *text, size_t length, const char *name, tand
         return FAIL(error, failure, "%s: it is empty, and should hold JSON", name);
     }
     const char *end = text;
+    pthread_mutex_lock(&cjson_globals);
+    errno = 0;
     cJSON *parsed = cJSON_ParseWithLengthOpts(text, length, &end, false);
+    bool out_of_memory = !parsed && errno == ENOMEM; /* cJSON reports it as a syntax error */
+    pthread_mutex_unlock(&cjson_globals);
+    if (out_of_memory) {
+        return FAIL_MEMORY(error);
+    }
     if (!parsed) {
         return fail_at(text, (size_t)(end - text), name, "not valid JSON", failure, error);
     }
@@ -58,6 +71,13 @@ tandem_status json_parse_file(const char *path, size_t limit, tandem_status fail
     }
     text_free(&text);
     return status;
+}
+
+char *json_print(const cJSON *item, bool indented) {
+    pthread_mutex_lock(&cjson_globals);
+    char *text = indented ? cJSON_Print(item) : cJSON_PrintUnformatted(item);
+    pthread_mutex_unlock(&cjson_globals);
+    return text;
 }
 
 const cJSON *json_get(const cJSON *object, const char *key) {

@@ -1,5 +1,6 @@
 /* JSON through cJSON, with its loose ends tied: errors have a line and a column, trailing junk is
- * refused, keys match case, and integers do not saturate. */
+ * refused, keys match case, and integers do not saturate. Parse and print only through here,
+ * since cJSON's own calls are not safe on two threads. */
 #pragma once
 
 #include <cjson/cJSON.h>
@@ -12,6 +13,8 @@ tandem_status json_parse(const char *text, size_t length, const char *name, tand
                          cJSON **root, tandem_error *error);
 tandem_status json_parse_file(const char *path, size_t limit, tandem_status failure, cJSON **root,
                               tandem_error *error);
+/* NULL if memory runs out. Release the result with cJSON_free. */
+char *json_print(const cJSON *item, bool indented);
 
 /* NULL if `object` is not an object, or the key is absent or null. */
 const cJSON *json_get(const cJSON *object, const char *key);

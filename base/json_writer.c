@@ -42,7 +42,7 @@ void json_add_boolean(JsonWriter *writer, cJSON *parent, const char *key, bool v
 
 tandem_status json_writer_finish(JsonWriter *writer, char **text, tandem_error *error) {
     /* The embedding program may have given cJSON another allocator, hence the copy. */
-    char *printed = writer->failed ? NULL : cJSON_Print(writer->root);
+    char *printed = writer->failed ? NULL : json_print(writer->root, true);
     *text = printed ? strdup(printed) : NULL;
     cJSON_free(printed);
     cJSON_Delete(writer->root);

@@ -1,7 +1,8 @@
 #include "base/log.h"
 
 #include <stdarg.h>
-#include <stdio.h>
+
+#include "base/plain_locale.h"
 
 void log_write(const Log *log, tandem_log_level level, const char *format, ...) {
     if (!log || !log->write) {
@@ -10,7 +11,7 @@ void log_write(const Log *log, tandem_log_level level, const char *format, ...) 
     char message[sizeof(tandem_error)];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(message, sizeof message, format, arguments);
+    plain_vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
     log->write(log->user, level, message);
 }

@@ -1,8 +1,9 @@
 #include "base/status.h"
 
 #include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
+
+#include "base/plain_locale.h"
 
 void error_set(tandem_error *error, tandem_status status, const char *format, ...) {
     if (!error) {
@@ -12,7 +13,7 @@ void error_set(tandem_error *error, tandem_status status, const char *format, ..
     char message[sizeof error->message];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(message, sizeof message, format, arguments);
+    plain_vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
     error->status = status;
     memcpy(error->message, message, strlen(message) + 1);
@@ -25,7 +26,7 @@ void error_prefix(tandem_error *error, const char *format, ...) {
     char place[sizeof error->message];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(place, sizeof place, format, arguments);
+    plain_vsnprintf(place, sizeof place, format, arguments);
     va_end(arguments);
     error_set(error, error->status, "%s: %s", place, error->message);
 }
@@ -37,6 +38,6 @@ void error_append(tandem_error *error, const char *format, ...) {
     size_t used = strlen(error->message);
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(error->message + used, sizeof error->message - used, format, arguments);
+    plain_vsnprintf(error->message + used, sizeof error->message - used, format, arguments);
     va_end(arguments);
 }

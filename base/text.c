@@ -7,6 +7,7 @@
 
 #include "base/arithmetic.h"
 #include "base/array.h"
+#include "base/plain_locale.h"
 
 bool slice_equals(Slice slice, const char *string) {
     return slice.length == strlen(string) &&
@@ -38,14 +39,14 @@ void text_append_string(Text *text, const char *string) {
 void text_append_format(Text *text, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    int length = vsnprintf(NULL, 0, format, arguments);
+    int length = plain_vsnprintf(NULL, 0, format, arguments);
     va_end(arguments);
     if (length < 0 || !text_reserve(text, (size_t)length)) {
         text->failed = true;
         return;
     }
     va_start(arguments, format);
-    vsnprintf(text->data + text->length, (size_t)length + 1, format, arguments);
+    plain_vsnprintf(text->data + text->length, (size_t)length + 1, format, arguments);
     va_end(arguments);
     text->length += (size_t)length;
 }
@@ -72,7 +73,8 @@ SizeText size_text(uint64_t bytes) {
         value /= KIB;
         unit++;
     }
-    snprintf(result.text, sizeof result.text, "%.*f %s", unit < 2 ? 1 : 2, value, units[unit]);
+    plain_snprintf(result.text, sizeof result.text, "%.*f %s", unit < 2 ? 1 : 2, value,
+                   units[unit]);
     return result;
 }
 

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/arithmetic.h"
+#include "base/plain_locale.h"
 #include "base/text.h"
 
 static const char digits[] = "0123456789";
@@ -100,7 +101,7 @@ static bool parse_memory_size(const char *text, MemorySize *size) {
         return size->amount <= 1;
     }
     for (size_t i = 0; i < COUNT_OF(units); i++) {
-        if (strcasecmp(text, units[i].name) == 0) {
+        if (plain_same_letters(text, units[i].name, SIZE_MAX)) {
             size->amount *= units[i].bytes;
             return size->amount <= 0x1p53;
         }

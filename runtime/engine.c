@@ -41,7 +41,7 @@ static tandem_status open_text(tandem_engine *engine, const tandem_config *confi
     engine->sampling = sampling_defaults(file);
     config_apply_sampling(config, &engine->sampling);
 
-    char *kwargs = config->template_kwargs ? cJSON_PrintUnformatted(config->template_kwargs) : NULL;
+    char *kwargs = config->template_kwargs ? json_print(config->template_kwargs, false) : NULL;
     if (config->template_kwargs && !kwargs) {
         return FAIL_MEMORY(error);
     }

@@ -1,9 +1,9 @@
 #include "runtime/scheduler.h"
 
-#include <signal.h>
 #include <stdlib.h>
 
 #include "base/arithmetic.h"
+#include "base/signals.h"
 
 enum {
     MAX_WAITING = 256, /* generations, beyond those that can run at once */
@@ -111,13 +111,9 @@ tandem_status scheduler_start(const Generator *generator, Scheduler **result, ta
         scheduler_free(scheduler);
         return status;
     }
-    /* Signals are the embedding program's, so the thread is born with them blocked. */
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
+    sigset_t previous = signals_block();
     int failed = pthread_create(&scheduler->thread, NULL, serve, scheduler);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    signals_restore(&previous);
     if (failed) {
         scheduler_free(scheduler);
         return FAIL(error, TANDEM_ERROR_MEMORY, "cannot start the engine's thread");

@@ -5,13 +5,14 @@
 
 #include <pthread.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdalign.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/plain_locale.h"
+#include "base/signals.h"
 
 enum {
     CACHE_LINE_PAIR = 128, /* lines are fetched in pairs */
@@ -227,14 +228,9 @@ void pool_leave(Pool *pool) {
     }
 }
 
-/* Returns an errno value. The threads inherit a mask that leaves signals to the program's own. */
+/* Returns an errno value. */
 static int start_workers(Pool *pool) {
-    sigset_t blocked;
-    sigset_t previous;
-    sigfillset(&blocked);
-    sigdelset(&blocked, SIGSEGV);
-    sigdelset(&blocked, SIGBUS);
-    pthread_sigmask(SIG_SETMASK, &blocked, &previous);
+    sigset_t previous = signals_block();
     int failure = 0;
     while (!failure && pool->started < pool->team.threads) {
         Worker *worker = &pool->workers[pool->started];
@@ -247,7 +243,7 @@ static int start_workers(Pool *pool) {
             pool->started++;
         }
     }
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    signals_restore(&previous);
     return failure;
 }
 
@@ -266,9 +262,8 @@ tandem_status pool_create(const Team *team, Pool **pool, tandem_error *error) {
     int failure = start_workers(created);
     if (failure) {
         pool_destroy(created);
-        char reason[128];
         return FAIL(error, TANDEM_ERROR_MEMORY, "cpu: cannot start %d threads: %s; ask for fewer",
-                    team->threads, strerror_r(failure, reason, sizeof reason));
+                    team->threads, plain_strerror(failure));
     }
     *pool = created;
     return TANDEM_OK;

@@ -4,6 +4,7 @@
 
 #include "backends/cuda/kernels/kernels.h"
 #include "backends/cuda/queue.h"
+#include "base/signals.h"
 
 static void advise_newer_driver(tandem_error *error) {
     int driver = 0;
@@ -183,11 +184,7 @@ static void stop(Card *card) {
     card->context = NULL;
 }
 
-tandem_status card_start(Device *device, tandem_error *error) {
-    Card *card = card_of(device);
-    if (card->context) {
-        return TANDEM_OK;
-    }
+static tandem_status start(Card *card, tandem_error *error) {
     const char *action = "creating a context";
     CUdevice handle = 0;
     CUcontext context = NULL;
@@ -201,6 +198,17 @@ tandem_status card_start(Device *device, tandem_error *error) {
     if (status != TANDEM_OK) {
         stop(card);
     }
+    return status;
+}
+
+tandem_status card_start(Device *device, tandem_error *error) {
+    Card *card = card_of(device);
+    if (card->context) {
+        return TANDEM_OK;
+    }
+    sigset_t previous = signals_block(); /* the driver starts threads for a context */
+    tandem_status status = start(card, error);
+    signals_restore(&previous);
     return status;
 }
 

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/plain_locale.h"
+
 typedef enum ValueKind {
     VALUE_ABSENT,
     VALUE_NULL,
@@ -109,7 +111,7 @@ static const char *source_name(const Loader *loader) {
 static void fail_value(Loader *loader, const Value *value, const char *wanted) {
     char found[100] = "a list or an object";
     if (value->kind == VALUE_NUMBER) {
-        snprintf(found, sizeof found, "%.15g", value->number);
+        plain_snprintf(found, sizeof found, "%.15g", value->number);
     } else if (value->kind == VALUE_BOOLEAN) {
         snprintf(found, sizeof found, "%s", value->number != 0 ? "true" : "false");
     } else if (value->kind == VALUE_TEXT) {
@@ -128,8 +130,8 @@ static void store_number(Loader *loader, const Setting *setting, const Value *va
         *setting->integer = (int)number;
     } else {
         char wanted[100];
-        snprintf(wanted, sizeof wanted, "a %s from %.10g to %.10g",
-                 setting->real ? "number" : "whole number", setting->least, setting->most);
+        plain_snprintf(wanted, sizeof wanted, "a %s from %.10g to %.10g",
+                       setting->real ? "number" : "whole number", setting->least, setting->most);
         fail_value(loader, value, wanted);
     }
 }

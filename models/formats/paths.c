@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 
 #include "base/array.h"
+#include "base/plain_locale.h"
 
 tandem_status path_format(Path *path, tandem_error *error, const char *format, ...) {
     va_list arguments;
@@ -121,9 +122,8 @@ static tandem_status add_folder(PathList *list, const char *folder, size_t root_
                                 tandem_error *error) {
     DIR *entries = opendir(folder);
     if (!entries) {
-        char reason[128];
         return FAIL(error, TANDEM_ERROR_IO, "%s: cannot list it: %s", folder,
-                    strerror_r(errno, reason, sizeof reason));
+                    plain_strerror(errno));
     }
     tandem_status status = TANDEM_OK;
     for (struct dirent *entry = NULL; status == TANDEM_OK && (entry = readdir(entries));) {

@@ -7,6 +7,7 @@
 #include <sys/random.h>
 
 #include "base/arithmetic.h"
+#include "base/plain_locale.h"
 #include "runtime/sampling/sampler.h"
 
 tandem_status sampling_check(const Sampling *sampling, tandem_error *error) {
@@ -28,14 +29,8 @@ tandem_status sampling_check(const Sampling *sampling, tandem_error *error) {
         if (fields[i].value >= fields[i].low && fields[i].value <= fields[i].high) {
             continue;
         }
-        char value[32];
-        snprintf(value, sizeof value, "%.7g", fields[i].value);
-        char *comma = strchr(value, ','); /* the locale's decimal point */
-        if (comma) {
-            *comma = '.';
-        }
-        return FAIL(error, TANDEM_ERROR_ARGUMENT, "%s: %s is outside %s", fields[i].name, value,
-                    fields[i].range);
+        return FAIL(error, TANDEM_ERROR_ARGUMENT, "%s: %.7g is outside %s", fields[i].name,
+                    fields[i].value, fields[i].range);
     }
     return TANDEM_OK;
 }
@@ -43,9 +38,8 @@ tandem_status sampling_check(const Sampling *sampling, tandem_error *error) {
 tandem_status sampling_fix_seed(Sampling *sampling, tandem_error *error) {
     if (sampling->seed == TANDEM_SEED_RANDOM &&
         getentropy(&sampling->seed, sizeof sampling->seed) != 0) {
-        char reason[128];
         return FAIL(error, TANDEM_ERROR_IO, "the system gives no random seed (%s); set one",
-                    strerror_r(errno, reason, sizeof reason));
+                    plain_strerror(errno));
     }
     return TANDEM_OK;
 }
