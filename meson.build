@@ -65,11 +65,20 @@ core_dependency = declare_dependency(
   dependencies: core_dependencies,
 )
 
+# Changes only if a program built against an earlier release would break.
+abi_version = '0'
+export_list = meson.current_source_dir() / 'packaging' / 'tandem.map'
 libtandem = shared_library('tandem',
   link_whole: core,
   dependencies: core_dependencies,
-  soversion: '0',
+  link_args: '-Wl,--version-script=' + export_list,
+  link_depends: export_list,
+  version: meson.project_version(),
+  soversion: abi_version,
+  install: true,
 )
+# All that a program may use.
+tandem_dependency = declare_dependency(link_with: libtandem, include_directories: public_include)
 
 # Loaded at run time from beside the library.
 if have_cuda
@@ -79,9 +88,12 @@ if have_cuda
     dependencies: cuda_libraries,
     gnu_symbol_visibility: 'hidden',
     link_language: 'cpp',
+    install: true,
+    install_rpath: cuda_root == '/usr' ? '' : ':'.join(cuda_library_folders),
   )
 endif
 
+subdir('packaging')
 subdir('tools')
 
 # Declared here so that it lands at the top of the build folder.
@@ -89,6 +101,8 @@ runmodel = executable('runmodel', runmodel_sources,
   include_directories: internal_include,
   dependencies: runmodel_dependencies,
   link_with: libtandem,
+  install: true,
+  install_rpath: libdir_from_program,
 )
 
 subdir('tests')

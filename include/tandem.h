@@ -1,17 +1,20 @@
 /* Tandem runs language models on the CPU and the GPUs together.
  *
  * Errors.     A call that can fail returns a status and, unless `error` is NULL, leaves a message
- *             there. The library never prints, exits or aborts.
+ *             there. The library never prints, exits or aborts. Other pointers must not be NULL
+ *             unless a call says so, or frees or closes them.
  * Ownership.  Arguments are borrowed for the length of the call unless it says otherwise. Results
- *             marked "free it" are released with tandem_free().
+ *             marked "free it" are released with tandem_free(), and a config, an engine or a
+ *             sequence with its own call. A call that fails leaves nothing to release.
  * Threads.    Calls on an engine may come from any thread at once, except tandem_engine_close().
  *             A config or a sequence belongs to one thread at a time, though several may read a
- *             config. There is no global state. The library's threads block signals, and its
+ *             config. Any other call is safe on any thread, and engines share nothing. The
+ *             library's threads block signals (OpenBLAS's do not: see docs/embedding.md), and its
  *             descriptors close on exec. A forked child must not use its parent's engine.
  * Callbacks   must be quick. They may submit, pause, cancel and work with text, but must not close
- *             the engine or wait for it.
- * Versions.   Structs that the caller allocates begin with their size, and all structs only grow at
- *             the end.
+ *             the engine or wait for it. What they are given lasts for the call.
+ * Versions.   Structs that begin with their size, and tandem_info and tandem_event, grow only at
+ *             the end. The others never change.
  * Text        is UTF-8. */
 #ifndef TANDEM_H
 #define TANDEM_H
@@ -52,6 +55,7 @@ typedef struct tandem_error {
 
 typedef int32_t tandem_token;
 
+/* Such as "0.1.0". Not to be freed. */
 TANDEM_API const char *tandem_version(void);
 TANDEM_API void tandem_free(void *result);
 
@@ -125,11 +129,12 @@ typedef struct tandem_info {
     int32_t kv_tokens;       /* in the KV pool that they share */
 } tandem_info;
 
-/* `options` may be NULL wherever it appears. */
+/* Waits for the load, and keeps no hold on `config`. `options` may be NULL wherever it appears. */
 TANDEM_API tandem_status tandem_engine_open(const tandem_config *config,
                                             const tandem_options *options, tandem_engine **engine,
                                             tandem_error *error);
-/* Cancels what is running, and drops events not yet taken. Free its sequences first. */
+/* Cancels what is running, makes the last call to each `on_event`, and drops events not yet taken.
+ * Free its sequences first, and let every other call on it return. */
 TANDEM_API void tandem_engine_close(tandem_engine *engine);
 /* Valid until the engine closes. */
 TANDEM_API const tandem_info *tandem_engine_info(const tandem_engine *engine);
@@ -263,7 +268,7 @@ typedef struct tandem_request {
     float frequency_penalty; /* 0 is off; looks at the answer */
     uint64_t seed;
 
-    void *user;
+    void *user; /* comes back in each event, up to TANDEM_EVENT_DONE */
     /* Called on the engine's thread, maybe before tandem_submit() returns. The event lasts for the
      * call. If NULL, events are queued for tandem_next_event(). */
     void (*on_event)(const tandem_event *event);
@@ -317,7 +322,8 @@ TANDEM_API void tandem_pause(tandem_engine *engine, tandem_request_id id, bool p
 TANDEM_API void tandem_cancel(tandem_engine *engine, tandem_request_id id);
 /* A descriptor that polls readable while an event is queued. Do not read or close it. */
 TANDEM_API int tandem_event_descriptor(const tandem_engine *engine);
-/* The next queued event (free it), or NULL if none came in time. A negative timeout waits. */
+/* The next queued event (free it, which frees what it points to), or NULL if none came in time. A
+ * negative timeout waits. If several threads call this, each event goes to one of them. */
 TANDEM_API tandem_event *tandem_next_event(tandem_engine *engine, int timeout_ms);
 
 /* ---- Sequences: logits, for callers with their own sampler ---- */

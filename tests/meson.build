@@ -7,6 +7,9 @@ criterion = dependency('criterion', required: get_option('tests'), include_type:
 unit_tests = {}
 # Programs that tools/gpu-check takes to other machines, which need no Criterion: name: [sources].
 test_programs = {}
+# What the Python tests marked `threads` run: targets, or names in test_programs.
+thread_targets = [runmodel]
+thread_programs = []
 
 emulated_modules = []
 if have_cuda
@@ -34,6 +37,7 @@ subdir('backends')
 subdir('dispatch')
 subdir('models')
 subdir('runtime')
+subdir('embedding')
 subdir('gpu_check')
 
 built_programs = {}
@@ -45,8 +49,14 @@ endforeach
 
 small_model = custom_target('small-moe.gguf',
   output: 'small-moe.gguf',
+  build_by_default: criterion.found(),
   command: [built_programs['make-model'], 'small-moe', 'F16', '@OUTPUT@'],
 )
+
+foreach name : thread_programs
+  thread_targets += built_programs[name]
+endforeach
+alias_target('thread-tests', small_model, thread_targets)
 
 if criterion.found()
   foreach name, unit : unit_tests

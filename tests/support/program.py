@@ -11,6 +11,11 @@ BUILD = Path(os.environ.get("TANDEM_BUILD", SOURCE / "build")).resolve()
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
+def check_no_report(stderr):
+    """Fails on a report from any of the sanitizers, whatever the exit status was."""
+    assert "Sanitizer" not in stderr and "runtime error:" not in stderr, stderr
+
+
 def run(program, *arguments, stdin=b"", env=None, status=0, cwd=None, timeout=300):
     """Runs a program of the build, checks its exit status, and returns it with text output."""
     result = subprocess.run(
@@ -23,8 +28,8 @@ def run(program, *arguments, stdin=b"", env=None, status=0, cwd=None, timeout=30
     )
     result.stdout = result.stdout.decode()
     result.stderr = result.stderr.decode(errors="replace")
+    check_no_report(result.stderr)
     assert result.returncode == status, result.stderr
-    assert "Sanitizer" not in result.stderr, result.stderr
     return result
 
 

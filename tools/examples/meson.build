@@ -1,0 +1,4 @@
+examples = {}
+foreach name : ['chat', 'line_server']
+  examples += {name: executable(name, name + '.c', dependencies: tandem_dependency)}
+endforeach
