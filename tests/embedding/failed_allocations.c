@@ -10,7 +10,7 @@
 #include "tests/embedding/host.h"
 
 enum {
-    CALLERS = 5,
+    CALLERS = 8,
     MAX_PLACES = 4096,
 };
 

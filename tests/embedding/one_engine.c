@@ -18,6 +18,7 @@ static Answer alone;
 typedef struct Listener {
     char text[256];
     tandem_finish finish;
+    tandem_error error;
     sem_t done;
 } Listener;
 
@@ -25,6 +26,7 @@ static void on_event(const tandem_event *event) {
     Listener *listener = event->user;
     if (event->kind == TANDEM_EVENT_DONE) {
         listener->finish = event->finish;
+        snprintf(listener->error.message, sizeof listener->error.message, "%s", event->text);
         sem_post(&listener->done);
     } else {
         strncat(listener->text, event->text, sizeof listener->text - 1 - strlen(listener->text));
@@ -71,6 +73,9 @@ static void converse(bool pauses, bool cancels) {
         tandem_pause(engine, id, false);
     }
     sem_wait(&listener.done);
+    if (listener.finish == TANDEM_FINISH_ERROR) {
+        give_up(__FILE__, __LINE__, listener.error.message);
+    }
     bool cut_short = listener.finish == TANDEM_FINISH_CANCELLED;
     CHECK(cancels || !cut_short);
     CHECK(strncmp(listener.text, alone.text, cut_short ? strlen(listener.text) : SIZE_MAX) == 0);
