@@ -16,7 +16,7 @@ from support.tiny_recipes import TEXT
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of forkpty")
 
-COMMANDS = ("devices", "pull", "plan", "bench", "logits", "perplexity", "tokenize")
+COMMANDS = ("devices", "pull", "plan", "serve", "bench", "logits", "perplexity", "tokenize")
 QUESTION = "What is the capital of France?"
 
 

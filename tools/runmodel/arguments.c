@@ -5,7 +5,7 @@
 #include <string.h>
 
 const char *const command_names[COMMAND_COUNT] = {
-    "", "devices", "pull", "plan", "bench", "logits", "perplexity", "tokenize",
+    "", "devices", "pull", "plan", "serve", "bench", "logits", "perplexity", "tokenize",
 };
 
 #define IN(command) (1U << COMMAND_##command)
@@ -35,6 +35,26 @@ const Flag flags[] = {
     {IN(ANSWER), 0, "frequency-penalty", "X", "the same, for each use",
      KEY("sampling.frequency_penalty")},
     {IN(ANSWER), 0, "seed", "N", "make the answer repeatable", KEY("sampling.seed")},
+
+    {IN(SERVE), 0, "host", "ADDRESS", "where to listen (127.0.0.1)", TEXT(serve.host)},
+    {IN(SERVE), 0, "port", "N", "the port (8080); 0 picks a free one", COUNT(serve.port, 0)},
+    {IN(SERVE), 0, "parallel", "N", "requests that run at once", KEY("parallel")},
+    {IN(SERVE), 0, "api-key", "KEY", "require a key; may be repeated; or set TANDEM_API_KEY",
+     TEXTS(serve.keys)},
+    {IN(SERVE), 0, "api-key-file", "FILE", "keys, one on each line; may be repeated",
+     TEXTS(serve.key_files)},
+    {IN(SERVE), 0, "allow-origin", "URL", "let pages from there call, or *; may be repeated",
+     TEXTS(serve.origins)},
+    {IN(SERVE), 0, "allow-host", "NAME", "answer to this Host name, or *; may be repeated",
+     TEXTS(serve.hosts)},
+    {IN(SERVE), 0, "max-connections", "N", "connections open at once (1024)",
+     COUNT(serve.connections, 1)},
+    {IN(SERVE), 0, "idle-time", "SECONDS", "drop a client that neither sends nor reads (60)",
+     COUNT(serve.idle_seconds, 1)},
+    {IN(SERVE), 0, "keepalive", "SECONDS", "between the chunks of a waiting stream (3)",
+     COUNT(serve.keepalive_seconds, 1)},
+    {IN(SERVE), 0, "drain-time", "SECONDS", "for requests to finish after a signal (25)",
+     COUNT(serve.drain_seconds, 0)},
 
     {IN(BENCH), 'p', "prompt-tokens", "N", "tokens to read (512)", COUNT(prompt_tokens, 0)},
     {IN(BENCH), 'n', "answer-tokens", "N", "tokens to generate (32)", COUNT(answer_tokens, 0)},
@@ -138,8 +158,9 @@ static Exit parse_count(const Flag *flag, const char *word, const char *value, i
 
 static Exit store(const Flag *flag, const char *word, const char *value, Arguments *arguments) {
     void *field = (char *)arguments + flag->offset;
-    if (arguments->override_count == MAX_REPEATS || arguments->stops.count == MAX_REPEATS) {
-        return MISUSED("more than %d settings or stop strings", MAX_REPEATS - 1);
+    if ((flag->kind == FLAG_OVERRIDE && arguments->override_count == MAX_REPEATS) ||
+        (flag->kind == FLAG_TEXTS && ((Texts *)field)->count == MAX_REPEATS)) {
+        return MISUSED("--%s: more than %d settings or repeats", flag->name, MAX_REPEATS);
     }
     switch (flag->kind) {
     case FLAG_SWITCH:
@@ -166,7 +187,13 @@ Exit arguments_parse(int count, char **words, Arguments *arguments) {
                              .prompt_tokens = 512,
                              .answer_tokens = 32,
                              .repetitions = 3,
-                             .batch = NOT_GIVEN};
+                             .batch = NOT_GIVEN,
+                             .serve = {.host = "127.0.0.1",
+                                       .port = 8080,
+                                       .connections = 1024,
+                                       .idle_seconds = 60,
+                                       .keepalive_seconds = 3,
+                                       .drain_seconds = 25}};
     CHECK(find_command(count, words, &arguments->command));
     const char *command = command_names[arguments->command];
     for (int i = 1; i < count; i++) {

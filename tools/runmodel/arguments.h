@@ -8,6 +8,7 @@ typedef enum Command {
     COMMAND_DEVICES,
     COMMAND_PULL,
     COMMAND_PLAN,
+    COMMAND_SERVE,
     COMMAND_BENCH,
     COMMAND_LOGITS,
     COMMAND_PERPLEXITY,
@@ -32,6 +33,13 @@ typedef struct Texts {
     size_t count;
 } Texts;
 
+typedef struct ServeArguments {
+    const char *host;
+    int port;
+    Texts keys, key_files, origins, hosts;
+    int connections, idle_seconds, keepalive_seconds, drain_seconds;
+} ServeArguments;
+
 /* Strings point into argv. */
 typedef struct Arguments {
     Command command;
@@ -47,6 +55,7 @@ typedef struct Arguments {
     int prompt_tokens, answer_tokens, depth, repetitions;
     const char *tokens, *out, *file, *messages;
     int batch;
+    ServeArguments serve;
 } Arguments;
 
 typedef enum FlagKind {

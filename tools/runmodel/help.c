@@ -19,6 +19,10 @@ static const struct {
     [COMMAND_PLAN] = {"Shows where each part would go, why, and the memory per device.",
                       "  runmodel plan --config configs/two-gpus.json\n"
                       "  runmodel plan --model model.gguf --set devices.cuda:0.memory=6GiB\n"},
+    [COMMAND_SERVE] = {"Serves OpenAI's chat and completions API over HTTP.",
+                       "  runmodel serve --config configs/placement.json\n"
+                       "  runmodel serve --model model.gguf --parallel 8 --port 8000\n"
+                       "  runmodel serve --model model.gguf --host 0.0.0.0 --api-key-file keys\n"},
     [COMMAND_BENCH] = {"Measures tokens per second on random tokens.",
                        "  runmodel bench --model model.gguf -p 512 -n 32\n"
                        "  runmodel bench --model model.gguf --profile\n"

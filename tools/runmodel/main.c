@@ -21,13 +21,10 @@ static Exit command_pull(Program *program) {
 
 static Exit run(Program *program) {
     static Exit (*const commands[COMMAND_COUNT])(Program *) = {
-        [COMMAND_ANSWER] = command_answer,
-        [COMMAND_DEVICES] = command_devices,
-        [COMMAND_PULL] = command_pull,
-        [COMMAND_PLAN] = command_plan,
-        [COMMAND_BENCH] = command_bench,
-        [COMMAND_LOGITS] = command_logits,
-        [COMMAND_PERPLEXITY] = command_perplexity,
+        [COMMAND_ANSWER] = command_answer,     [COMMAND_DEVICES] = command_devices,
+        [COMMAND_PULL] = command_pull,         [COMMAND_PLAN] = command_plan,
+        [COMMAND_SERVE] = command_serve,       [COMMAND_BENCH] = command_bench,
+        [COMMAND_LOGITS] = command_logits,     [COMMAND_PERPLEXITY] = command_perplexity,
         [COMMAND_TOKENIZE] = command_tokenize,
     };
     const Arguments *arguments = &program->arguments;

@@ -1,6 +1,7 @@
 subdir('hub')
+subdir('serve')
 
-runmodel_sources = hub_sources + files(
+runmodel_sources = hub_sources + serve_sources + files(
   'answer.c',
   'arguments.c',
   'bench.c',
@@ -17,7 +18,7 @@ runmodel_sources = hub_sources + files(
   'reports.c',
   'tokenize.c',
 )
-runmodel_dependencies = hub_dependencies + [
+runmodel_dependencies = hub_dependencies + serve_dependencies + [
   math,
   cjson,
   dependency('libedit', include_type: 'system'),

@@ -128,7 +128,7 @@ static Exit write_report(const Program *program, Report *report, const char *pat
     return status;
 }
 
-static Exit report_on_run(const Program *program, Exit status) {
+Exit program_report(const Program *program, Exit status) {
     const Arguments *arguments = &program->arguments;
     if (program->engine && status == EXIT_OK) {
         CHECK(print_offloading(program->engine));
@@ -142,7 +142,7 @@ static Exit report_on_run(const Program *program, Exit status) {
 }
 
 Exit program_finish(Program *program, Exit status) {
-    Exit reported = report_on_run(program, status);
+    Exit reported = program_report(program, status);
     status = status == EXIT_OK ? reported : status;
     tandem_engine_close(program->engine);
     tandem_config_free(program->config);

@@ -24,13 +24,16 @@ Exit program_load(Program *program);
 Exit program_load_vocabulary(Program *program);
 /* Fails unless the context holds this many tokens. */
 Exit program_require_context(const Program *program, size_t tokens);
-/* Writes --stats and --trace, frees everything, and returns the final status. */
+/* Writes --stats and --trace, given how the command went. */
+Exit program_report(const Program *program, Exit status);
+/* Does that, frees everything, and returns the final status. */
 Exit program_finish(Program *program, Exit status);
 
 /* The commands. */
 Exit command_answer(Program *program);
 Exit command_devices(Program *program);
 Exit command_plan(Program *program);
+Exit command_serve(Program *program);
 Exit command_bench(Program *program);
 Exit command_logits(Program *program);
 Exit command_perplexity(Program *program);

@@ -158,8 +158,10 @@ void progress_finish(Progress *progress) {
 void progress_note(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
+    flockfile(stderr);
     fputs(can_redraw() ? ERASE_LINE : "", stderr);
     vfprintf(stderr, format, arguments);
     fputc('\n', stderr);
+    funlockfile(stderr);
     va_end(arguments);
 }

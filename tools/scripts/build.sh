@@ -15,6 +15,7 @@ library:hwloc       libhwloc-dev          hwloc-devel      hwloc
 library:libcjson    libcjson-dev          cjson-devel      cjson
 library:libcurl     libcurl4-openssl-dev  libcurl-devel    curl
 library:libedit     libedit-dev           libedit-devel    libedit
+library:libmicrohttpd libmicrohttpd-dev   libmicrohttpd-devel libmicrohttpd
 library:libpcre2-8  libpcre2-dev          pcre2-devel      pcre2
 library:libutf8proc libutf8proc-dev       utf8proc-devel   libutf8proc
 library:libxxhash   libxxhash-dev         xxhash-devel     xxhash

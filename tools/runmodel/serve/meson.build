@@ -1,0 +1,20 @@
+serve_sources = files(
+  'command.c',
+  'generation.c',
+  'guards.c',
+  'http.c',
+  'json.c',
+  'listener.c',
+  'metrics.c',
+  'replies.c',
+  'routes.c',
+  'server.c',
+  'tokens.c',
+)
+serve_dependencies = [
+  cjson,
+  threads,
+  dependency('libmicrohttpd', version: '>=0.9.71', include_type: 'system'),
+  dependency('libutf8proc', include_type: 'system'),
+  dependency('nettle', include_type: 'system'),
+]

@@ -1,0 +1,87 @@
+/* The table of routes, and those that only report. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "tools/runmodel/serve/call.h"
+#include "tools/runmodel/serve/json.h"
+
+bool call_finds_server_ready(Call *call) {
+    Phase phase = call->server->phase;
+    if (phase == PHASE_LOADING) {
+        problem_set(&call->problem, MHD_HTTP_SERVICE_UNAVAILABLE, "model_loading",
+                    "the model is still loading; try again shortly");
+    } else if (phase == PHASE_DRAINING) {
+        problem_set(&call->problem, MHD_HTTP_SERVICE_UNAVAILABLE, "shutting_down",
+                    "the server is shutting down, and takes no new requests");
+    }
+    return phase == PHASE_READY;
+}
+
+static enum MHD_Result handle_health(Call *call) {
+    static const char healthy[] = "{\"status\":\"ok\"}";
+    return call_finds_server_ready(call)
+               ? reply_text(call, MHD_HTTP_OK, JSON_TYPE, strdup(healthy), strlen(healthy))
+               : reply_problem(call);
+}
+
+static enum MHD_Result handle_metrics(Call *call) {
+    Draft draft;
+    if (!draft_open(&draft)) {
+        return MHD_NO;
+    }
+    Server *server = call->server;
+    ServerGauges gauges = {server->phase == PHASE_READY, server->connections, server->body_bytes};
+    metrics_write(&server->metrics, &gauges, server->engine, draft.stream);
+    return reply_draft(call, MHD_HTTP_OK, "text/plain; version=0.0.4; charset=utf-8", &draft);
+}
+
+static enum MHD_Result reply_model(Call *call, const char *before, const char *after) {
+    Draft draft;
+    if (!draft_open(&draft)) {
+        return MHD_NO;
+    }
+    const tandem_info *info = tandem_engine_info(call->server->engine);
+    fprintf(draft.stream, "%s{\"id\":", before);
+    json_write_string(draft.stream, info->name, strlen(info->name));
+    fprintf(draft.stream,
+            ",\"object\":\"model\",\"created\":%" PRId64
+            ",\"owned_by\":\"tandem\",\"max_model_len\":%d}%s",
+            call->server->started_at, info->context, after);
+    return reply_draft(call, MHD_HTTP_OK, JSON_TYPE, &draft);
+}
+
+static enum MHD_Result handle_models(Call *call) {
+    return reply_model(call, "{\"object\":\"list\",\"data\":[", "]}");
+}
+
+static enum MHD_Result handle_model(Call *call) {
+    const char *wanted = call->path + strlen(call->route->path);
+    const char *name = tandem_engine_info(call->server->engine)->name;
+    if (strcmp(wanted, name) != 0) {
+        return REFUSE(call, MHD_HTTP_NOT_FOUND, "model_not_found",
+                      "there is no model \"%.256s\"; this server has \"%s\"", wanted, name);
+    }
+    return reply_model(call, "", "");
+}
+
+static const Route routes[] = {
+    {"POST", "/v1/chat/completions", handle_chat, .needs_key = true, .needs_engine = true},
+    {"POST", "/v1/completions", handle_completion, .needs_key = true, .needs_engine = true},
+    {"GET", "/v1/models", handle_models, .needs_key = true, .needs_engine = true},
+    {"GET", "/v1/models/", handle_model, .needs_key = true, .needs_engine = true},
+    {"POST", "/tokenize", handle_tokenize, .needs_key = true, .needs_engine = true},
+    {"POST", "/detokenize", handle_detokenize, .needs_key = true, .needs_engine = true},
+    {"GET", "/metrics", handle_metrics, .needs_key = true},
+    {"GET", "/health", handle_health},
+};
+
+const Route *route_find(const char *path) {
+    for (size_t i = 0; i < sizeof routes / sizeof *routes; i++) {
+        size_t length = strlen(routes[i].path);
+        bool goes_on = routes[i].path[length - 1] == '/';
+        if (strncmp(path, routes[i].path, length) == 0 && (path[length] != '\0') == goes_on) {
+            return &routes[i];
+        }
+    }
+    return NULL;
+}
