@@ -16,14 +16,21 @@ enum {
 
 /* The form in which a weight type wants its activations. */
 typedef enum InputKind {
-    INPUT_BLOCKS,       /* strips with a scale for every 32 values */
+    INPUT_BLOCKS, /* strips with a scale for every 32 values */
+    /* The same, for 8-bit weights. Without VNNI, two neighbours' products are summed in 16 bits, so
+     * the scale also keeps the sum of each such pair of quants within 128. That costs a third of a
+     * bit, and every tier pays it, so that they agree. */
+    INPUT_BLOCKS_FOR_BYTES,
     INPUT_SUPER_BLOCKS, /* strips with one scale */
     INPUT_FLOATS,
 } InputKind;
 
 static inline InputKind input_kind(ElementType weight_type) {
     int size = type_traits(weight_type)->block_size;
-    return size == 1 ? INPUT_FLOATS : size == BLOCK_SIZE ? INPUT_BLOCKS : INPUT_SUPER_BLOCKS;
+    if (size == BLOCK_SIZE) {
+        return weight_type == TYPE_Q8_0 ? INPUT_BLOCKS_FOR_BYTES : INPUT_BLOCKS;
+    }
+    return size == 1 ? INPUT_FLOATS : INPUT_SUPER_BLOCKS;
 }
 
 /* Up to 256 activations of one token in 8 bits: value = scale * quant. The sums let a kernel treat
@@ -42,6 +49,10 @@ typedef struct Strip {
         } whole;
     };
 } Strip;
+
+/* What a pair's sum counts as, beside the values. It then rounds to 126 at most, which leaves room
+ * for both roundings, and two equal values stay exact. */
+#define PAIR_WEIGHT (127.0F / 126)
 
 /* What values up to `largest` are multiplied by, to round to -127..127. The scale, largest / 127,
  * is what carries a NaN or an infinity on. */

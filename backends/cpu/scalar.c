@@ -6,10 +6,13 @@
 #include "base/half.h"
 
 /* Returns the scale. */
-static float round_to_bytes(const float *x, int count, int8_t *quants) {
+static float round_to_bytes(const float *x, int count, bool paired, int8_t *quants) {
     uint32_t largest_bits = 0; /* compared as bits, a NaN is the largest */
     for (int i = 0; i < count; i++) {
         largest_bits = MAX(largest_bits, float_to_bits(fabsf(x[i])));
+        if (paired) {
+            largest_bits = MAX(largest_bits, float_to_bits(fabsf(x[i] + x[i ^ 1]) * PAIR_WEIGHT));
+        }
     }
     float largest = float_from_bits(largest_bits);
     float factor = quantizing_factor(largest);
@@ -27,20 +30,28 @@ static int16_t sum_of_quants(const int8_t *quants, int count) {
     return (int16_t)sum;
 }
 
-static void quantize_blocks(const float *x, int64_t count, Strip *strips, size_t stride) {
+static void round_blocks(const float *x, int64_t count, Strip *strips, size_t stride, bool paired) {
     for (int64_t i = 0; i < count; i += BLOCK_SIZE) {
         Strip *strip = &strips[i / STRIP_SIZE * stride];
         int8_t *quants = strip->quants + i % STRIP_SIZE;
         int64_t block = i % STRIP_SIZE / BLOCK_SIZE;
-        strip->blocks.scales[block] = round_to_bytes(x + i, BLOCK_SIZE, quants);
+        strip->blocks.scales[block] = round_to_bytes(x + i, BLOCK_SIZE, paired, quants);
         strip->blocks.sums[block] = (float)sum_of_quants(quants, BLOCK_SIZE);
     }
+}
+
+static void quantize_blocks(const float *x, int64_t count, Strip *strips, size_t stride) {
+    round_blocks(x, count, strips, stride, false);
+}
+
+static void quantize_paired_blocks(const float *x, int64_t count, Strip *strips, size_t stride) {
+    round_blocks(x, count, strips, stride, true);
 }
 
 static void quantize_super_blocks(const float *x, int64_t count, Strip *strips, size_t stride) {
     for (int64_t i = 0; i < count; i += STRIP_SIZE) {
         Strip *strip = &strips[i / STRIP_SIZE * stride];
-        strip->whole.scale = round_to_bytes(x + i, STRIP_SIZE, strip->quants);
+        strip->whole.scale = round_to_bytes(x + i, STRIP_SIZE, false, strip->quants);
         for (int run = 0; run < STRIP_SIZE / RUN_SIZE; run++) {
             strip->whole.run_sums[run] = sum_of_quants(strip->quants + run * RUN_SIZE, RUN_SIZE);
         }
@@ -74,7 +85,7 @@ static const float *activations(const Tile *tile, InputKind kind, int token, int
     }
     const Strip *strip = (const Strip *)tile->x + column / STRIP_SIZE * tile->x_stride + token;
     for (int block = 0; block * BLOCK_SIZE < count; block++) {
-        float scale = kind == INPUT_BLOCKS ? strip->blocks.scales[block] : strip->whole.scale;
+        float scale = kind == INPUT_SUPER_BLOCKS ? strip->whole.scale : strip->blocks.scales[block];
         for (int i = block * BLOCK_SIZE; i < (block + 1) * BLOCK_SIZE; i++) {
             buffer[i] = scale * (float)strip->quants[i];
         }
@@ -188,6 +199,7 @@ void kernels_install_scalar(Kernels *kernels) {
     *kernels = (Kernels){
         .row_step = TILE_ROW_STEP,
         .quantize[INPUT_BLOCKS] = quantize_blocks,
+        .quantize[INPUT_BLOCKS_FOR_BYTES] = quantize_paired_blocks,
         .quantize[INPUT_SUPER_BLOCKS] = quantize_super_blocks,
         .multiply_in_bf16 = multiply_in_bf16,
         .encode_f16 = encode_f16,

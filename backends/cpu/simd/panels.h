@@ -14,7 +14,7 @@ enum {
 typedef struct Panel {
     GroupScales groups;
     Scales scales[STRIP_BLOCKS];
-    Words quads[STRIP_BLOCKS * MAX_PLANES][PART_QUADS]; /* each part's planes in turn */
+    Words quads[STRIP_BLOCKS][PART_QUADS];
 } Panel;
 
 /* The weights that come next. A core has room for only a few misses, and stalls on more, so they
@@ -47,12 +47,8 @@ INLINE void unpack_panel(const Format *format, const Rows *rows, size_t offset, 
                 look_ahead(ahead);
             }
             int index = quad_at(format, step);
-            Words quad = format->quad(&block, index);
-            UNROLLED
-            for (int plane = 0; plane < plane_count(format); plane++) {
-                panel->quads[(part + index / PART_QUADS) * plane_count(format) + plane]
-                            [index % PART_QUADS] = plane_of(format, quad, plane);
-            }
+            panel->quads[part + index / PART_QUADS][index % PART_QUADS] =
+                format->quad(&block, index);
         }
     }
 }
@@ -70,40 +66,32 @@ typedef Floats Totals[PANEL_VECTORS];
 
 /* Adds quads_per_sum quads of a part, from `first` on. */
 INLINE void add_quads(Step step, int part, int first, StepSums sums) {
-    int vectors = PANEL_VECTORS * plane_count(step.format); /* each plane's in turn */
-    Products products[STEP_TOKENS][PANEL_VECTORS * MAX_PLANES];
+    int last = first + quads_per_sum(step.format) - 1;
+    Products products[STEP_TOKENS][PANEL_VECTORS] = {0};
     UNROLLED
-    for (int i = 0; i < step.tokens * vectors; i++) {
-        products[i / vectors][i % vectors] =
-            first_products(step.format, sums[i / vectors][i % PANEL_VECTORS]);
-    }
-    UNROLLED
-    for (int index = first; index < first + quads_per_sum(step.format); index++) {
-        Words quads[PANEL_VECTORS * MAX_PLANES];
+    for (int index = first; index <= last; index++) {
+        Words quads[PANEL_VECTORS];
         UNROLLED
-        for (int v = 0; v < vectors; v++) {
-            quads[v] = step.panels[v % PANEL_VECTORS]
-                           .quads[part * plane_count(step.format) + v / PANEL_VECTORS][index];
+        for (int v = 0; v < PANEL_VECTORS; v++) {
+            quads[v] = step.panels[v].quads[part][index];
             HOLD(quads[v]);
         }
         UNROLLED
         for (int t = 0; t < step.tokens; t++) {
             Words x = spread_word(step.x[t].quants + part * BLOCK_SIZE + index * QUAD_SIZE);
             UNROLLED
-            for (int v = 0; v < vectors; v++) {
-                products[t][v] = add_byte_products(products[t][v], quads[v], x);
+            for (int v = 0; v < PANEL_VECTORS; v++) {
+                Products so_far =
+                    index == first ? first_products(step.format, sums[t][v]) : products[t][v];
+                products[t][v] = add_byte_products(so_far, quads[v], x);
                 SETTLE(products[t][v]);
+                if (index == last) {
+                    sums[t][v] =
+                        add_products(step.format, sums[t][v], products[t][v],
+                                     &step.panels[v].groups, part * BLOCK_SIZE + first * QUAD_SIZE);
+                    SETTLE(sums[t][v]);
+                }
             }
-        }
-    }
-    UNROLLED
-    for (int v = 0; v < vectors; v++) {
-        const GroupScales *groups = &step.panels[v % PANEL_VECTORS].groups;
-        UNROLLED
-        for (int t = 0; t < step.tokens; t++) {
-            Sums *sum = &sums[t][v % PANEL_VECTORS];
-            *sum = add_products(step.format, *sum, products[t][v], groups,
-                                part * BLOCK_SIZE + first * QUAD_SIZE, v / PANEL_VECTORS);
         }
     }
 }
@@ -188,17 +176,10 @@ INLINE int take_steps(Step step, int parts, int token, int tokens, Totals totals
     return token;
 }
 
-INLINE int step_tokens(const Format *format) {
-    return STEP_TOKENS / plane_count(format);
-}
-
 INLINE void multiply_panels(const Format *format, const Panel *panels, int parts, const Strip *x,
                             int tokens, Totals totals[], Lookahead *ahead) {
-    int token =
-        take_steps((Step){format, panels, x, step_tokens(format)}, parts, 0, tokens, totals, ahead);
-    if (step_tokens(format) > 2) {
-        token = take_steps((Step){format, panels, x, 2}, parts, token, tokens, totals, ahead);
-    }
+    int token = take_steps((Step){format, panels, x, STEP_TOKENS}, parts, 0, tokens, totals, ahead);
+    token = take_steps((Step){format, panels, x, 2}, parts, token, tokens, totals, ahead);
     take_steps((Step){format, panels, x, 1}, parts, token, tokens, totals, ahead);
 }
 
@@ -215,7 +196,7 @@ INLINE void multiply_many_tokens(const Format *format, const Tile *tile) {
     Totals totals[MAX_TILE_TOKENS];
     Panel panels[PANEL_VECTORS];
     size_t panel_bytes = PANEL_ROWS * strip_bytes(format);
-    size_t turns = STRIP_BLOCKS * (1 + divide_up(tile->tokens, step_tokens(format)));
+    size_t turns = STRIP_BLOCKS * (1 + divide_up(tile->tokens, STEP_TOKENS));
     Lookahead ahead = {.bytes_per_turn = round_up(panel_bytes / turns, CACHE_LINE)};
     for (int64_t first = 0; first < tile->rows; first += PANEL_ROWS) {
         memset(totals, 0, tile->tokens * sizeof totals[0]);

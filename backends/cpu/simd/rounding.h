@@ -5,11 +5,16 @@
 #include "backends/cpu/simd/vector.h"
 #include "base/half.h"
 
-/* Compared as bits, a NaN is the largest. */
-INLINE float largest_magnitude(const float *x, int count) {
+/* Compared as bits, a NaN is the largest. With `paired`, the sums of neighbours count too. */
+INLINE float largest_magnitude(const float *x, int count, bool paired) {
     Ints largest = {0};
     for (int i = 0; i < count; i += LANES) {
-        largest = larger_ints(largest, (Ints)load_floats(x + i, LANES) & 0x7fffffff);
+        Floats values = load_floats(x + i, LANES);
+        largest = larger_ints(largest, (Ints)values & 0x7fffffff);
+        if (paired) {
+            Floats sums = values + (Floats)permute((Ints)values, lane_numbers() ^ 1);
+            largest = larger_ints(largest, (Ints)(sums * PAIR_WEIGHT) & 0x7fffffff);
+        }
     }
     UNROLLED
     for (int distance = LANES / 2; distance > 0; distance /= 2) {
@@ -28,11 +33,11 @@ INLINE void round_block(const float *x, float factor, int8_t *quants, int16_t ru
     store_quants(quants, scaled, run_sums);
 }
 
-static void quantize_blocks(const float *x, int64_t count, Strip *strips, size_t stride) {
+INLINE void round_blocks(const float *x, int64_t count, Strip *strips, size_t stride, bool paired) {
     for (size_t i = 0; i < (size_t)count; i += BLOCK_SIZE) {
         Strip *strip = &strips[i / STRIP_SIZE * stride];
         size_t block = i % STRIP_SIZE / BLOCK_SIZE;
-        float largest = largest_magnitude(x + i, BLOCK_SIZE);
+        float largest = largest_magnitude(x + i, BLOCK_SIZE, paired);
         int16_t run_sums[2];
         round_block(x + i, quantizing_factor(largest), strip->quants + i % STRIP_SIZE, run_sums);
         strip->blocks.scales[block] = largest / 127.0F;
@@ -40,10 +45,18 @@ static void quantize_blocks(const float *x, int64_t count, Strip *strips, size_t
     }
 }
 
+static void quantize_blocks(const float *x, int64_t count, Strip *strips, size_t stride) {
+    round_blocks(x, count, strips, stride, false);
+}
+
+static void quantize_paired_blocks(const float *x, int64_t count, Strip *strips, size_t stride) {
+    round_blocks(x, count, strips, stride, true);
+}
+
 static void quantize_super_blocks(const float *x, int64_t count, Strip *strips, size_t stride) {
     for (int64_t i = 0; i < count; i += STRIP_SIZE) {
         Strip *strip = &strips[i / STRIP_SIZE * stride];
-        float largest = largest_magnitude(x + i, STRIP_SIZE);
+        float largest = largest_magnitude(x + i, STRIP_SIZE, false);
         float factor = quantizing_factor(largest);
         strip->whole.scale = largest / 127.0F;
         for (int block = 0; block < STRIP_BLOCKS; block++) {

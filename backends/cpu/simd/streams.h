@@ -23,7 +23,7 @@ INLINE void prefetch_part(const Format *format, const Rows *rows, size_t offset,
 INLINE Sums dot_block(const Format *format, Block *block, const GroupScales *groups, const Strip *x,
                       int part, size_t ahead) {
     Sums sum = has_groups(format) ? (Sums){0} : (Sums)spread(block_start(format, x, part));
-    Products products[MAX_PLANES] = {first_products(format, sum)};
+    Products products = first_products(format, sum);
     /* Sums of floats depend on their order, so groups that come out of it wait for their turn. */
     bool reordered = TIER_VNNI && format->run_order;
     Products waiting[MAX_GROUPS] = {0};
@@ -35,26 +35,22 @@ INLINE Sums dot_block(const Format *format, Block *block, const GroupScales *gro
         int index = quad_at(format, step);
         Words quad = format->quad(block, index);
         Words x_quad = spread_word(x->quants + part * BLOCK_SIZE + index * QUAD_SIZE);
-        UNROLLED
-        for (int plane = 0; plane < plane_count(format); plane++) {
-            products[plane] =
-                add_byte_products(products[plane], plane_of(format, quad, plane), x_quad);
-            SETTLE(products[plane]);
-            if ((step + 1) % quads_per_sum(format) == 0) {
-                if (reordered) {
-                    waiting[index * QUAD_SIZE / format->group_size] = products[plane];
-                } else {
-                    sum = add_products(format, sum, products[plane], groups, index * QUAD_SIZE,
-                                       plane);
-                    SETTLE(sum);
-                }
-                products[plane] = (Products){0};
-            }
+        products = add_byte_products(products, quad, x_quad);
+        SETTLE(products);
+        if ((step + 1) % quads_per_sum(format) != 0) {
+            continue;
         }
+        if (reordered) {
+            waiting[index * QUAD_SIZE / format->group_size] = products;
+        } else {
+            sum = add_products(format, sum, products, groups, index * QUAD_SIZE);
+            SETTLE(sum);
+        }
+        products = (Products){0};
     }
     UNROLLED
     for (int column = 0; reordered && column < STRIP_SIZE; column += format->group_size) {
-        sum = add_products(format, sum, waiting[column / format->group_size], groups, column, 0);
+        sum = add_products(format, sum, waiting[column / format->group_size], groups, column);
     }
     return sum;
 }

@@ -6,7 +6,6 @@
 #include "base/arithmetic.h"
 
 enum {
-    MAX_PLANES = 2,
     PART_QUADS = BLOCK_SIZE / QUAD_SIZE, /* a part is 32 columns of a strip */
 };
 
@@ -35,21 +34,11 @@ INLINE int strip_parts(const Format *format, const Tile *tile, int64_t column) {
                               : (int)MIN((tile->columns - column) / BLOCK_SIZE, STRIP_BLOCKS);
 }
 
-/* Without VNNI, products are summed in 16 bits, where two of 8-bit quants could saturate. Those are
- * multiplied as two planes of nibbles. */
-INLINE int plane_count(const Format *format) {
-    return format->bits == 8 && !TIER_VNNI ? 2 : 1;
-}
-
 /* How many quads are summed before their multiplier is applied. In 16 bits, 8 quads of 4-bit quants
- * fit: 8 * 2 * 15 * 127 = 30,480. */
+ * fit: 8 * 2 * 15 * 127 = 30,480. One of 8-bit quants does thanks to INPUT_BLOCKS_FOR_BYTES. */
 INLINE int quads_per_sum(const Format *format) {
     int in_group = format->group_size / QUAD_SIZE;
-    return TIER_VNNI ? in_group : MIN(in_group, 128 >> (format->bits / plane_count(format)));
-}
-
-INLINE Words plane_of(const Format *format, Words quad, int plane) {
-    return plane_count(format) == 1 ? quad : nibbles(quad, plane);
+    return TIER_VNNI ? in_group : MIN(in_group, MAX(128 >> format->bits, 1));
 }
 
 /* The float whose bits a block's sum starts from. It takes the quants' zero away beforehand. */
@@ -64,9 +53,9 @@ INLINE Products first_products(const Format *format, Sums sum) {
 
 /* Adds products, that start at this column of a block, times their group's scale. */
 INLINE Sums add_products(const Format *format, Sums sum, Products products,
-                         const GroupScales *groups, int column, int plane) {
+                         const GroupScales *groups, int column) {
     Words scale = has_groups(format) ? groups->scales[(unsigned)column / format->group_size]
-                                     : (Words){0} + (0x10001U << 4 * plane);
+                                     : (Words){0} + 0x10001U;
 #if TIER_VNNI
     return has_groups(format) ? multiply_add(floats_of(products), (Floats)scale, sum)
                               : (Floats)products;

@@ -69,6 +69,7 @@ void TIER_INSTALL(Kernels *kernels) {
     kernels->multiply[TYPE_Q6_K] = multiply_q6_k;
     kernels->multiply_in_bf16 = NULL;
     kernels->quantize[INPUT_BLOCKS] = quantize_blocks;
+    kernels->quantize[INPUT_BLOCKS_FOR_BYTES] = quantize_paired_blocks;
     kernels->quantize[INPUT_SUPER_BLOCKS] = quantize_super_blocks;
     kernels->decode[TYPE_F16] = decode_f16;
     kernels->decode[TYPE_BF16] = decode_bf16;

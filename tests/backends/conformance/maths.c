@@ -92,11 +92,15 @@ static double largest(const float *values, int64_t count) {
     return result;
 }
 
-/* Rounding to 8 bits, in blocks of 32 or of 256, to steps of the block's largest value / 127. */
-static void add_eight_bit_rounding(const float *x, int64_t count, double *variances) {
+/* Rounding to 8 bits, in blocks of 32 or of 256, to steps of the block's largest value / 127. If
+ * `paired`, a step may also be the largest sum of two neighbours / 126. */
+static void add_eight_bit_rounding(const float *x, int64_t count, bool paired, double *variances) {
     for (int64_t start = 0; start < count; start += BLOCK_SIZE) {
         int64_t wide_start = start - start % SUPER_BLOCK_SIZE;
         double peak = largest(x + wide_start, MIN(SUPER_BLOCK_SIZE, count - wide_start));
+        for (int64_t i = start; paired && i < start + BLOCK_SIZE; i += 2) {
+            peak = fmax(peak, fabs((double)x[i] + x[i + 1]) * 127 / 126);
+        }
         bool same_steps = largest(x + start, BLOCK_SIZE) == peak;
         for (int64_t i = start; i < start + BLOCK_SIZE; i++) {
             double steps = x[i] * 127.0 / peak;
@@ -121,7 +125,7 @@ static Operand operand_prepare(Row x, const Tensor *weight, bool halves) {
         operand.total += fabsf(x.values[i]);
     }
     if (type_is_quantized(weight->type)) {
-        add_eight_bit_rounding(x.values, count, operand.variances);
+        add_eight_bit_rounding(x.values, count, weight->type == TYPE_Q8_0, operand.variances);
     }
     /* A kernel may apply a block's minimum apart, and then errs on terms that later cancel. */
     ElementType type = weight->type;

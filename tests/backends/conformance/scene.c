@@ -56,7 +56,8 @@ Tensor scene_output(Scene *scene, const char *name, ElementType type, int rows, 
     return view;
 }
 
-/* Whole multiples of a power of two that changes every 256 values, with 127 of it in every 32. */
+/* Whole multiples of a power of two that changes every 256 values, with 127 of it in every 32, and
+ * at most 126 in the sum of each two neighbours. */
 static void fill_exact(Random *random, bool sparse, float *row, int columns) {
     float step = 0;
     for (int start = 0; start < columns; start += BLOCK_SIZE) {
@@ -69,6 +70,11 @@ static void fill_exact(Random *random, bool sparse, float *row, int columns) {
         }
         int peak = start + (int)random_below(random, count);
         row[peak] = step * (random_below(random, 2) ? 127.0F : -127.0F);
+        for (int i = start; i < start + count; i++) {
+            if ((i ^ 1) < columns && i != peak && fabsf(row[i] + row[i ^ 1]) > 126 * step) {
+                row[i] = row[i] == 0 ? -copysignf(step, row[i ^ 1]) : -row[i];
+            }
+        }
     }
 }
 

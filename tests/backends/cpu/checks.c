@@ -86,8 +86,8 @@ static void check_f7_products_at_awkward_sizes(Trial *trial) {
     }
 }
 
-/* Every quant and group scale is at an end of its range, and every activation rounds to 127 or
- * to -127, from far above the largest F16. */
+/* Every quant and group scale is at an end of its range, and every activation is the largest of its
+ * block, and far above the largest F16. */
 static void check_p12_largest_products_do_not_saturate(Trial *trial) {
     static const int bytes[] = {0xff, 0x7f, 0x80};
     for (ElementType type = 0; type < WEIGHT_TYPE_COUNT; type++) {
@@ -100,6 +100,18 @@ static void check_p12_largest_products_do_not_saturate(Trial *trial) {
             compare_products(trial, weights_of(trial, type, 3, STRIP_SIZE, bytes[i / 4]), x,
                              tokens);
         }
+    }
+}
+
+/* The largest 8-bit quants, times pairs whose two values both round away from zero. */
+static void check_p12_no_pair_of_activations_saturates(Trial *trial) {
+    for (int first = 0; first <= 127; first += 3) {
+        float *x = sample_floats(&trial->samples, 2 * BLOCK_SIZE, 0);
+        for (int i = 0; i < 2 * BLOCK_SIZE; i++) {
+            x[i] = (i % 2 ? 126.5F - (float)first : (float)first + 0.5F) *
+                   (i < BLOCK_SIZE ? 1.0F : -1.0F);
+        }
+        compare_products(trial, weights_of(trial, TYPE_Q8_0, 1, BLOCK_SIZE, 0x7f), x, 2);
     }
 }
 
@@ -165,13 +177,13 @@ static bool has_bf16(const Kernels *kernels) {
 }
 
 static void check_activations_round_to_the_same_bytes(Trial *trial) {
-    static const ElementType types[] = {TYPE_Q8_0, TYPE_Q4_K};
+    static const ElementType types[] = {TYPE_Q8_0, TYPE_Q4_0, TYPE_Q4_K};
     static const float limits[] = {0, 1e-42F, 1e-36F, 1, 1e30F};
     for (size_t i = 0; i < COUNT_OF(types) * COUNT_OF(limits); i++) {
-        ElementType type = types[i % 2];
-        DESCRIBE(trial, "for %s, up to %g", type_traits(type)->name, limits[i / 2]);
-        Tensor shape = tensor_packed(NULL, type, 1, type == TYPE_Q8_0 ? 352 : 512);
-        float *x = sample_floats(&trial->samples, 3 * shape.columns, limits[i / 2]);
+        ElementType type = types[i % COUNT_OF(types)];
+        DESCRIBE(trial, "for %s, up to %g", type_traits(type)->name, limits[i / COUNT_OF(types)]);
+        Tensor shape = tensor_packed(NULL, type, 1, type == TYPE_Q4_K ? 512 : 352);
+        float *x = sample_floats(&trial->samples, 3 * shape.columns, limits[i / COUNT_OF(types)]);
         x[0] = 127; /* which makes the next two ties */
         x[1] = 0.5F;
         x[2] = -1.5F;
@@ -305,6 +317,7 @@ static void check_attention_sees_only_its_slots(Trial *trial) {
 const Check CHECKS[] = {
     {"F7: products at awkward sizes", check_f7_products_at_awkward_sizes},
     {"P12: the largest products do not saturate", check_p12_largest_products_do_not_saturate},
+    {"P12: no pair of activations saturates", check_p12_no_pair_of_activations_saturates},
     {"P12: non-finite inputs reach their outputs", check_p12_non_finite_inputs_reach_their_outputs},
     {"a product has the same bits in any tile", check_a_product_has_the_same_bits_in_any_tile},
     {"products in BF16", check_products_in_bf16, has_bf16},

@@ -52,7 +52,7 @@ static void sample_block(Samples *samples, ElementType type, uint8_t *block, int
         block[i] = byte < 0 ? (uint8_t)random_bits(&samples->random) : (uint8_t)byte;
     }
     /* The limit for super-blocks makes some of their scales subnormal. */
-    float limit = input_kind(type) == INPUT_BLOCKS ? 0.02F : 0.0005F;
+    float limit = input_kind(type) == INPUT_SUPER_BLOCKS ? 0.0005F : 0.02F;
     uint16_t *scales = (uint16_t *)(block + (type == TYPE_Q6_K ? offsetof(BlockQ6_K, scale) : 0));
     scales[0] = f16_from_float(uniform(samples, limit));
     if (type == TYPE_Q5_1 || type == TYPE_Q4_K || type == TYPE_Q5_K) {
