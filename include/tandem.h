@@ -280,6 +280,9 @@ typedef struct tandem_request {
     bool logprobs;
     int32_t top_logprobs;
     bool ignore_end; /* end tokens do not stop the answer */
+    /* The text or tokens came from the chat template, so the answer drops the space with which
+     * some tokenizers start every text, as it does after messages. */
+    bool opens_turn;
 } tandem_request;
 
 typedef enum tandem_protocol {

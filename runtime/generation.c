@@ -96,8 +96,8 @@ static tandem_status prepare(const Generator *generator, const tandem_request *r
     if (generation->last_count == tokens->count) {
         generation_end(generation, TANDEM_FINISH_LENGTH);
     }
-    generation->strip_leading_space =
-        request->messages && tokenizer_adds_leading_space(generator->tokenizer);
+    generation->strip_leading_space = (request->messages || request->opens_turn) &&
+                                      tokenizer_adds_leading_space(generator->tokenizer);
     generation->submit_time = clock_seconds();
     return TANDEM_OK;
 }

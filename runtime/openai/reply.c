@@ -38,14 +38,11 @@ void reply_discard(Reply *reply) {
 }
 
 static tandem_status start_choices(Reply *reply, const Query *query, tandem_error *error) {
-    bool strips = query->opens_turn && tokenizer_adds_leading_space(reply->engine->tokenizer);
     for (size_t i = 0; i < reply->choice_count; i++) {
         Slice prompt = slice_of_text(&query->prompts[i / reply->choices_per_prompt].text);
         Choice *choice = &reply->choices[i];
-        *choice = (Choice){.reply = reply,
-                           .index = i,
-                           .prompt_characters = count_characters(prompt),
-                           .strips_space = strips};
+        *choice =
+            (Choice){.reply = reply, .index = i, .prompt_characters = count_characters(prompt)};
         text_append(&choice->text, prompt.data, query->echo ? prompt.length : 0);
         if (choice_failed(choice)) {
             return FAIL_MEMORY(error);
@@ -135,9 +132,7 @@ static void open_stream(Reply *reply) {
 static bool add_text(Choice *choice, const tandem_event *event) {
     const Reply *reply = choice->reply;
     const Tokenizer *tokenizer = reply->engine->tokenizer;
-    size_t skipped = choice->strips_space && event->length > 0 && event->text[0] == ' ';
-    choice->strips_space &= event->length == 0;
-    text_append(&choice->text, event->text + skipped, event->length - skipped);
+    text_append(&choice->text, event->text, event->length);
     if (reply->has_logprobs && !token_queue_push(&choice->tokens, tokenizer, event)) {
         return false;
     }

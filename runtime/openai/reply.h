@@ -21,7 +21,6 @@ typedef struct Choice {
     Text lists[CHOICE_LISTS]; /* log probabilities, as the items of the protocol's JSON lists */
     TokenQueue tokens;
     size_t prompt_characters;
-    bool strips_space; /* the one that the tokenizer puts before a text is still to come */
     bool ended;
     tandem_finish finish;
 } Choice;

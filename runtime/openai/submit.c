@@ -125,6 +125,7 @@ static tandem_status submit_choices(const Query *query, Reply *reply, tandem_req
         requests[i].tokens = prompt->items;
         requests[i].token_count = prompt->count;
         requests[i].seed = seed_of_choice(query->settings.seed, i % reply->choices_per_prompt);
+        requests[i].opens_turn = query->opens_turn;
         requests[i].user = &reply->choices[i];
         requests[i].on_event = reply_take_event;
     }
