@@ -7,6 +7,7 @@
 
 enum {
     MAX_WAITING = 256, /* generations, beyond those that can run at once */
+    MAX_PAUSED = 4096, /* that do not count as waiting, so that slow readers lock nobody out */
 };
 
 struct Scheduler {
@@ -157,7 +158,8 @@ tandem_status scheduler_submit(Scheduler *scheduler, Outlet *outlet, Generation 
     pthread_mutex_lock(&scheduler->lock);
     if (scheduler->stopping) {
         status = FAIL(error, TANDEM_ERROR_CANCELLED, "the engine is closing");
-    } else if (scheduler->count + count > scheduler->capacity) {
+    } else if (scheduler->count + count >
+               scheduler->capacity + MIN(scheduler->stats.paused, MAX_PAUSED)) {
         status = FAIL(error, TANDEM_ERROR_BUSY, "the queue, of %d requests, is full; try later",
                       MAX_WAITING);
     } else {

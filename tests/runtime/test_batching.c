@@ -227,6 +227,24 @@ Test(batching, events_left_unread_hold_back_only_their_own_request) {
     expect_as_alone(asked, 1, CPU_TOLERANCE);
 }
 
+Test(batching, paused_requests_do_not_fill_the_queue) {
+    engine = open_small("{\"context\": 64, \"parallel\": 1}");
+    add_prompt(&asked[0], 0, 4);
+    stop_the_clock(engine);
+    for (int i = 0; i < 1 + 256; i++) {
+        ask(engine, &asked[0], 1);
+        tandem_pause(engine, asked[0].id, true);
+    }
+    start_the_clock();
+    while (counter(engine, "requests", "paused") < 1 + 256) {
+        sched_yield();
+    }
+    add_prompt(&asked[1], 1, 4);
+    ask(engine, &asked[1], 1);
+    await_answer(engine, &asked[1]);
+    cr_assert_eq(asked[1].done.answer_tokens, 1);
+}
+
 Test(batching, the_queue_is_bounded_and_the_counters_do_not_wait) {
     engine = open_small("{\"context\": 64, \"parallel\": 2}");
     add_prompt(&asked[0], 0, 4);
