@@ -73,7 +73,6 @@ libtandem = shared_library('tandem',
   dependencies: core_dependencies,
   link_args: '-Wl,--version-script=' + export_list,
   link_depends: export_list,
-  version: meson.project_version(),
   soversion: abi_version,
   install: true,
 )

@@ -307,8 +307,8 @@ typedef struct tandem_json_request {
 /* Fills in the defaults of the placement file and of the model. Pass `sizeof *request`. */
 TANDEM_API void tandem_request_init(const tandem_engine *engine, tandem_request *request,
                                     size_t size);
-/* Copies the request and queues it, without waiting for compute. Requests start in order and run
- * side by side. One that is refused here gets no event. `id` is set before any event, or is NULL.
+/* Copies the request and queues it, without waiting for compute. Requests run side by side, the
+ * oldest first. One that is refused here gets no event. `id` is set before any event, or is NULL.
  */
 TANDEM_API tandem_status tandem_submit(tandem_engine *engine, const tandem_request *request,
                                        tandem_request_id *id, tandem_error *error);
@@ -336,7 +336,8 @@ typedef struct tandem_sequence tandem_sequence;
 TANDEM_API tandem_status tandem_sequence_new(tandem_engine *engine, tandem_sequence **sequence,
                                              tandem_error *error);
 /* Appends tokens, and waits. The logits after each of the last `logit_rows` tokens are written to
- * `logits`, [logit_rows, vocabulary_size]. A failure leaves the sequence as it was. */
+ * `logits`, [logit_rows, vocabulary_size]. It shares the KV pool with requests, of which all but
+ * one give way to it. A failure leaves the sequence as it was. */
 TANDEM_API tandem_status tandem_sequence_feed(tandem_sequence *sequence, const tandem_token *tokens,
                                               size_t count, float *logits, size_t logit_rows,
                                               tandem_error *error);

@@ -119,9 +119,10 @@ int tandem_event_descriptor(const tandem_engine *engine) {
 }
 
 tandem_event *tandem_next_event(tandem_engine *engine, int timeout_ms) {
-    QueuedEvent *read = event_queue_pop(&engine->events, timeout_ms);
-    if (read && outlet_note_read(read) && engine->scheduler) {
+    bool caught_up = false;
+    tandem_event *event = event_queue_pop(&engine->events, timeout_ms, &caught_up);
+    if (caught_up) {
         scheduler_wake(engine->scheduler);
     }
-    return read ? &read->event : NULL;
+    return event;
 }

@@ -7,6 +7,7 @@
 
 struct tandem_sequence {
     Runner *runner;
+    Scheduler *scheduler;
     BatchLimits limits;
     Sequence state;
     float *logits;         /* where the pass in progress puts its first row */
@@ -22,7 +23,7 @@ tandem_status tandem_sequence_new(tandem_engine *engine, tandem_sequence **seque
     if (!created) {
         return FAIL_MEMORY(error);
     }
-    *created = (tandem_sequence){engine->generator.runner, *limits};
+    *created = (tandem_sequence){engine->generator.runner, engine->scheduler, *limits};
     for (int row = 0; row < limits->rows; row++) {
         created->row_numbers[row] = row;
     }
@@ -36,11 +37,28 @@ static void copy_logits(void *context, int output, const float *logits) {
     memcpy(sequence->logits + (size_t)output * columns, logits, columns * sizeof *logits);
 }
 
+/* If the pool is short, waits for the engine's thread to stop requests, all but one if need be. */
+static tandem_status grow(tandem_sequence *sequence, Pages *pages, int count, tandem_error *error) {
+    Sequence *state = &sequence->state;
+    int length = (int)state->length + count;
+    ptrdiff_t wanted = kv_pages_for(length) - (ptrdiff_t)state->page_count;
+    bool waited = false;
+    pages_claim(pages, wanted);
+    for (; wanted > 0 && pages_owed(pages) > 0 && pages_admitted(pages) > 1; waited = true) {
+        runner_skip_turn(sequence->runner);
+    }
+    pages_claim(pages, -wanted);
+    if (waited) {
+        scheduler_wake(sequence->scheduler); /* it admits nothing while there is a claim */
+    }
+    return pages_grow(pages, state, (size_t)length, error);
+}
+
 static tandem_status feed_pass(tandem_sequence *sequence, const tandem_token *tokens, int count,
                                int logit_rows, tandem_error *error) {
     Sequence *state = &sequence->state;
     Pages *pages = runner_begin_turn(sequence->runner);
-    tandem_status status = pages_grow(pages, state, state->length + (size_t)count, error);
+    tandem_status status = grow(sequence, pages, count, error);
     if (status == TANDEM_OK) {
         BatchSequence entry = {tokens, count, (int)state->length, state->pages};
         Batch batch = {&entry, 1, sequence->row_numbers + count - logit_rows, logit_rows};

@@ -73,6 +73,14 @@ static void grow_running(Batcher *batcher, Pages *pages) {
     }
 }
 
+/* The oldest is spared, so that a sequence cannot leave it without room to finish. */
+static void yield_to_sequences(Batcher *batcher, Pages *pages) {
+    while (batcher->running_count > 1 && pages_owed(pages) > 0) {
+        stop_running(pages, batcher->running[--batcher->running_count]);
+        batcher->stats.preemptions++;
+    }
+}
+
 /* Whether one that runs is about to read a page that this one would then not have to. */
 static bool follows_another(const Batcher *batcher, const Generation *generation) {
     const TokenList *own = &generation->tokens;
@@ -127,7 +135,10 @@ void batcher_arrange(Batcher *batcher, Generation *list) {
     Pages *pages = runner_begin_turn(runner);
     list_running(batcher, pages, list);
     grow_running(batcher, pages);
-    admit_waiting(batcher, pages, list);
+    yield_to_sequences(batcher, pages);
+    if (!pages_are_claimed(pages)) {
+        admit_waiting(batcher, pages, list);
+    }
     list_running(batcher, pages, list); /* in order, since one that resumes may be the oldest */
     runner_end_turn(runner);
 }
@@ -149,7 +160,7 @@ static void share_rows(Batcher *batcher) {
         batcher->entries[i].count = 1;
         answers += is_answering(batcher->fed[i]);
     }
-    int mixed = MAX(MAX(rows / MIXED_PASS_DIVISOR, MIN_MIXED_ROWS), count);
+    int mixed = MAX(answers + MAX(rows / MIXED_PASS_DIVISOR, MIN_MIXED_ROWS), count);
     int left = (answers > 0 ? MIN(mixed, rows) : rows) - count;
     const int shares[] = {left / MAX(count - answers, 1), left};
     for (size_t round = 0; round < COUNT_OF(shares); round++) {

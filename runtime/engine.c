@@ -114,10 +114,6 @@ void tandem_engine_close(tandem_engine *engine) {
         return;
     }
     scheduler_stop(engine->scheduler);
-    engine->scheduler = NULL;
-    for (tandem_event *unread; (unread = tandem_next_event(engine, 0));) {
-        tandem_free(unread);
-    }
     runner_close(engine->generator.runner);
     sampler_free(engine->generator.sampler);
     event_queue_close(&engine->events);

@@ -9,6 +9,12 @@
 
 #include "base/clock.h"
 
+/* Far apart, since a request that is held back may lose its pages, and have to read them again. */
+enum {
+    MANY_EVENTS = 256,
+    FEW_EVENTS = 64,
+};
+
 QueuedEvent *queued_event_new(const tandem_event *event) {
     return calloc(1, sizeof(QueuedEvent) + event->logprob_count * sizeof(tandem_logprob) +
                          event->length + 1);
@@ -24,6 +30,10 @@ tandem_status event_queue_open(EventQueue *queue, tandem_error *error) {
 }
 
 void event_queue_close(EventQueue *queue) {
+    bool caught_up = false;
+    while (queue->first) {
+        free(event_queue_pop(queue, 0, &caught_up));
+    }
     close(queue->descriptor);
     pthread_mutex_destroy(&queue->lock);
 }
@@ -43,27 +53,33 @@ void event_queue_push(EventQueue *queue, const tandem_event *event, QueuedEvent 
         eventfd_write(queue->descriptor, 1);
     }
     queue->last = room;
+    if (++room->backlog->count == MANY_EVENTS) {
+        room->backlog->behind = true;
+    }
     pthread_mutex_unlock(&queue->lock);
 }
 
-static QueuedEvent *take(EventQueue *queue) {
+static tandem_event *take(EventQueue *queue, bool *caught_up) {
     pthread_mutex_lock(&queue->lock);
     QueuedEvent *taken = queue->first;
     if (taken) {
         queue->first = taken->next;
+        *caught_up = --taken->backlog->count == FEW_EVENTS &&
+                     atomic_exchange(&taken->backlog->behind, false);
+        free(taken->freed_when_read);
     }
     if (taken && !queue->first) {
         eventfd_t count = 0;
         eventfd_read(queue->descriptor, &count);
     }
     pthread_mutex_unlock(&queue->lock);
-    return taken;
+    return taken ? &taken->event : NULL;
 }
 
-QueuedEvent *event_queue_pop(EventQueue *queue, int timeout_ms) {
+tandem_event *event_queue_pop(EventQueue *queue, int timeout_ms, bool *caught_up) {
     double deadline = clock_seconds() + timeout_ms * 1e-3;
     for (;;) {
-        QueuedEvent *event = take(queue);
+        tandem_event *event = take(queue, caught_up);
         double left_ms = ceil((deadline - clock_seconds()) * 1e3);
         if (event || (timeout_ms >= 0 && left_ms <= 0)) {
             return event;

@@ -3,14 +3,22 @@
 #pragma once
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include "base/status.h"
+
+/* One request's events in the queue. */
+typedef struct Backlog {
+    int count;          /* under the queue's lock */
+    atomic_bool behind; /* they have grown many, and not yet become few */
+} Backlog;
 
 /* One allocation that begins with the public event, so that tandem_free releases it. */
 typedef struct QueuedEvent {
     tandem_event event;
     struct QueuedEvent *next;
-    struct Outlet *outlet;
+    Backlog *backlog;
+    void *freed_when_read;     /* may be NULL */
     tandem_logprob logprobs[]; /* and then the text */
 } QueuedEvent;
 
@@ -24,8 +32,8 @@ typedef struct EventQueue {
 QueuedEvent *queued_event_new(const tandem_event *event);
 
 tandem_status event_queue_open(EventQueue *queue, tandem_error *error);
-/* It must be empty. */
 void event_queue_close(EventQueue *queue);
 /* Takes `room`, and copies the event and what it points to into it. */
 void event_queue_push(EventQueue *queue, const tandem_event *event, QueuedEvent *room);
-QueuedEvent *event_queue_pop(EventQueue *queue, int timeout_ms);
+/* Sets `*caught_up` if that leaves its request no longer behind. */
+tandem_event *event_queue_pop(EventQueue *queue, int timeout_ms, bool *caught_up);

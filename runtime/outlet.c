@@ -2,10 +2,6 @@
 
 #include <stdlib.h>
 
-enum {
-    MAX_UNREAD = 256,
-};
-
 Outlet *outlet_new(EventQueue *queue, void *user, void (*on_event)(const tandem_event *event)) {
     Outlet *outlet = calloc(1, sizeof *outlet);
     QueuedEvent *final_event =
@@ -36,8 +32,7 @@ static void deliver(Outlet *outlet, tandem_event event, QueuedEvent *room) {
     if (outlet->on_event) {
         outlet->on_event(&event);
     } else {
-        room->outlet = outlet;
-        outlet->unread++;
+        room->backlog = &outlet->backlog;
         event_queue_push(outlet->queue, &event, room);
     }
 }
@@ -51,25 +46,19 @@ bool outlet_send(Outlet *outlet, tandem_event event) {
     return true;
 }
 
-/* In the queue, the outlet lasts until its final event is read. */
+/* In the queue, the outlet lasts until its final event is read, since the others point into it. */
 void outlet_finish(Outlet *outlet, tandem_event event) {
     QueuedEvent *room = outlet->final_event;
-    outlet->final_event = NULL;
     event.kind = TANDEM_EVENT_DONE;
+    if (room) {
+        room->freed_when_read = outlet;
+    }
     deliver(outlet, event, room);
     if (!room) {
-        outlet_free(outlet);
+        free(outlet);
     }
 }
 
 bool outlet_is_held(const Outlet *outlet) {
-    return outlet->paused || outlet->unread >= MAX_UNREAD;
-}
-
-bool outlet_note_read(const QueuedEvent *read) {
-    if (read->event.kind == TANDEM_EVENT_DONE) {
-        outlet_free(read->outlet);
-        return false;
-    }
-    return read->outlet->unread-- == MAX_UNREAD;
+    return outlet->paused || outlet->backlog.behind;
 }

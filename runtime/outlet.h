@@ -9,7 +9,7 @@
 typedef struct Outlet {
     tandem_request_id id; /* set by the scheduler */
     atomic_bool cancelled, paused;
-    atomic_int unread; /* of its events in the queue */
+    Backlog backlog;
     void *user;
     void (*on_event)(const tandem_event *event); /* NULL: events go to the queue */
     EventQueue *queue;
@@ -29,5 +29,3 @@ void outlet_finish(Outlet *outlet, tandem_event event);
 
 /* Whether the caller has paused the request, or has left too many of its events unread. */
 bool outlet_is_held(const Outlet *outlet);
-/* The caller has taken this from the queue. True if its request may go on because of that. */
-bool outlet_note_read(const QueuedEvent *read);

@@ -21,6 +21,7 @@ struct Pages {
     PrefixTree tree;
     PageCopy *copy;
     void *context;
+    size_t admitted, claimed;
     uint64_t evicted, saved, restored;
 };
 
@@ -68,6 +69,22 @@ PageStats pages_stats(const Pages *pages) {
         .saved = pages->saved,
         .restored = pages->restored,
     };
+}
+
+void pages_claim(Pages *pages, ptrdiff_t count) {
+    pages->claimed += (size_t)count;
+}
+
+bool pages_are_claimed(const Pages *pages) {
+    return pages->claimed > 0;
+}
+
+size_t pages_owed(const Pages *pages) {
+    return pages->claimed - MIN(pages->claimed, available(pages));
+}
+
+size_t pages_admitted(const Pages *pages) {
+    return pages->admitted;
 }
 
 /* ---- Age ---- */
@@ -171,7 +188,7 @@ static tandem_status check_room(const Pages *pages, Sequence *sequence, size_t c
                                 tandem_error *error) {
     if (wanted > available(pages)) {
         return FAIL(error, TANDEM_ERROR_BUSY,
-                    "the KV cache, of %zu tokens, is full; rewind or free another sequence, or "
+                    "the KV cache, of %zu tokens, is full; rewind or free a sequence, or "
                     "raise \"kv_tokens\"",
                     pages->pool.size * KV_PAGE_TOKENS);
     }
@@ -228,6 +245,7 @@ tandem_status pages_admit(Pages *pages, Sequence *sequence, const tandem_token *
         }
         sequence->pages[--index] = prefix->place.index;
     }
+    pages->admitted++;
     sequence->last_shared = match.last;
     sequence->shared_count = match.whole_count;
     sequence->page_count = match.whole_count + (match.next != NULL);
@@ -281,6 +299,7 @@ void pages_retire(Pages *pages, Sequence *sequence, const tandem_token *tokens) 
          prefix = prefix->parent) {
         let_go(pages, prefix);
     }
+    pages->admitted -= sequence->last_shared != NULL;
     free(sequence->pages);
     *sequence = (Sequence){0};
 }

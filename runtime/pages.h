@@ -37,6 +37,15 @@ tandem_status pages_admit(Pages *pages, Sequence *sequence, const tandem_token *
 /* Gives it room for `length` tokens. */
 tandem_status pages_grow(Pages *pages, Sequence *sequence, size_t length, tandem_error *error);
 
+/* A sequence that was not admitted, and cannot grow, may claim pages from those that were. It adds
+ * its claim, and takes it back with a negative count. */
+void pages_claim(Pages *pages, ptrdiff_t count);
+bool pages_are_claimed(const Pages *pages);
+/* How many of the claimed are not available yet. */
+size_t pages_owed(const Pages *pages);
+/* How many sequences are admitted and not retired. */
+size_t pages_admitted(const Pages *pages);
+
 /* Keeps at most `length` tokens, and no fewer than are shared. */
 void pages_cut(Pages *pages, Sequence *sequence, size_t length);
 /* Lets others use its whole pages. `tokens` are all of the sequence's. */

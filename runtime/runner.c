@@ -89,6 +89,17 @@ void runner_end_turn(Runner *runner) {
     pthread_mutex_unlock(&runner->lock);
 }
 
+void runner_skip_turn(Runner *runner) {
+    pthread_mutex_lock(&runner->lock);
+    uint64_t next = ++runner->turns_ended;
+    pthread_cond_broadcast(&runner->turn_ended);
+    while (runner->turns_ended == next) {
+        pthread_cond_wait(&runner->turn_ended, &runner->lock);
+    }
+    pthread_mutex_unlock(&runner->lock);
+    runner_begin_turn(runner);
+}
+
 tandem_status runner_pass(Runner *runner, const Batch *batch, LogitsTaker *take, void *context,
                           tandem_error *error) {
     TRY(dispatcher_submit(runner->dispatcher, batch, error));

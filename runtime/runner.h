@@ -19,6 +19,8 @@ RunnerStats runner_stats(Runner *runner);
 /* Waits for the caller's turn, during which it may use the pages and run passes. */
 Pages *runner_begin_turn(Runner *runner);
 void runner_end_turn(Runner *runner);
+/* Ends the turn, and begins another once some other thread has had one. */
+void runner_skip_turn(Runner *runner);
 /* Runs a pass, within a turn. `take` may be given some rows of a pass that then fails. */
 typedef void LogitsTaker(void *context, int output, const float *logits);
 tandem_status runner_pass(Runner *runner, const Batch *batch, LogitsTaker *take, void *context,

@@ -82,9 +82,27 @@ static void converse(bool pauses, bool cancels) {
     sem_destroy(&listener.done);
 }
 
+/* Queues a request, and takes any thread's events until one of them is a final one. */
+static void read_the_queue(void) {
+    tandem_request request;
+    tandem_request_init(engine, &request, sizeof request);
+    request.text = question;
+    request.max_tokens = TOKENS;
+    request.logprobs = true;
+    tandem_error error;
+    CHECK_OK(tandem_submit(engine, &request, NULL, &error));
+    for (bool done = false; !done;) {
+        tandem_event *event = tandem_next_event(engine, -1);
+        done = event->kind == TANDEM_EVENT_DONE;
+        CHECK(event->status == TANDEM_OK);
+        tandem_free(event);
+    }
+}
+
 static void *work(void *number) {
     for (int round = *(int *)number; round < *(int *)number + ROUNDS; round++) {
         converse(round % 2 == 0, round % 3 == 0);
+        read_the_queue();
     }
     return NULL;
 }

@@ -98,9 +98,8 @@ def test_l3_the_header_the_export_list_and_the_library_name_the_same_functions()
 
 
 def test_only_the_product_is_installed_and_runmodel_finds_its_library(installed):
-    version = introspect("projectinfo")["version"]
     wanted = {"runmodel", "tandem.h", "libtandem.a", "tandem.pc", "LICENSE"}
-    wanted |= {"libtandem.so", "libtandem.so.0", f"libtandem.so.{version}"}
+    wanted |= {"libtandem.so", "libtandem.so.0"}
     wanted |= {"tandem-config.cmake", "tandem-config-version.cmake", "placement.schema.json"}
     wanted |= {path.name for path in BUILD.glob("libtandem-cuda.so")}
     assert {path.name for path in installed.prefix.rglob("*") if not path.is_dir()} == wanted

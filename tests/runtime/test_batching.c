@@ -2,6 +2,7 @@
 #include <sched.h>
 #include <string.h>
 
+#include "base/arithmetic.h"
 #include "models/formats/model_file.h"
 #include "tests/runtime/answers.h"
 
@@ -98,7 +99,7 @@ Test(batching, s11_a_long_prompt_holds_up_neither_a_stream_nor_a_short_prompt) {
     }
     start_the_clock();
     await_all(3);
-    /* One pass of 512 rows, and then at most 128 a pass. */
+    /* One pass of 512 rows, and then at most 128 of the prompts' a pass. */
     cr_assert(asked[0].token_events_at[3 + 11] < asked[1].first_token_at);
     cr_assert(asked[2].done_at < asked[1].first_token_at);
     expect_as_alone(asked, 3, CPU_TOLERANCE);
@@ -225,6 +226,40 @@ Test(batching, events_left_unread_hold_back_only_their_own_request) {
     cr_assert_eq(counter(engine, "requests", "answer_tokens"), 256 + 3);
     await_all(1);
     expect_as_alone(asked, 1, CPU_TOLERANCE);
+}
+
+Test(batching, a_prompt_gets_its_rows_beside_any_number_of_streams) {
+    engine = open_small("{\"context\": 1024, \"kv_tokens\": 16384, \"parallel\": 131}");
+    _Atomic int answered = 0;
+    add_prompt(&asked[0], 0, 1);
+    add_prompt(&asked[1], 1, 381 + 128);
+    stop_the_clock(engine);
+    for (int i = 0; i < 130; i++) {
+        tandem_request stream = greedy_request(engine, &asked[0], 2);
+        stream.user = &answered;
+        stream.on_event = note_end;
+        cr_assert_eq(tandem_submit(engine, &stream, NULL, NULL), TANDEM_OK);
+    }
+    ask(engine, &asked[1], 1);
+    start_the_clock();
+    await_answer(engine, &asked[1]);
+    cr_assert_eq(counter(engine, NULL, "passes"), 2);
+}
+
+Test(batching, requests_give_way_to_a_sequence_and_then_go_on) {
+    static const tandem_token tokens[256];
+    engine = open_small("{\"context\": 512}");
+    ask_together(3, 100, 1, 100);
+    while (asked[2].first_token_at == 0) {
+        take_event(engine);
+    }
+    tandem_sequence *sequence = NULL;
+    tandem_error error;
+    ASSERT_OK(tandem_sequence_new(engine, &sequence, &error));
+    ASSERT_OK(tandem_sequence_feed(sequence, tokens, COUNT_OF(tokens), NULL, 0, &error));
+    tandem_sequence_free(sequence);
+    await_all(3);
+    expect_as_alone(asked, 3, CPU_TOLERANCE);
 }
 
 Test(batching, paused_requests_do_not_fill_the_queue) {

@@ -4,7 +4,8 @@
  *
  * A connection is a conversation. Each line that the client sends is a turn, and the answer streams
  * back as one line, with "\n" for a newline and "\\" for a backslash. A failure is a line that
- * opens with "error: ", after which the server hangs up. */
+ * opens with "error: ", after which the server hangs up. A client that closes its sending half has
+ * left. */
 #include <arpa/inet.h>
 #include <errno.h>
 #include <netinet/tcp.h>
