@@ -110,7 +110,7 @@ static void expect_row(const Asked *asked, size_t i, const float *logits, int si
     double total = 0;
     for (int token = 0; token < size; token++) {
         largest = MAX(largest, logits[token]);
-        total += exp(logits[token]);
+        total += exp((double)logits[token]);
     }
     double chosen = logits[asked->tokens[i]];
     cr_assert_leq(largest - chosen, tolerance, "token %zu was not the likeliest", i);
