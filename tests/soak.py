@@ -21,7 +21,6 @@ from support.logits import FLOAT_TOLERANCE
 from support.server import CHAT, COMPLETIONS, Server, endless_model, events, text_of
 
 CONTEXT = 512
-CROWDED = "--context", CONTEXT, "--parallel", 8, "--set", "kv_tokens=512"
 # Two logits, of a spread of about 1.2, each off by three times the tolerated root mean square.
 NEAR_TIE = 2 * 3 * 1.2 * FLOAT_TOLERANCE
 ROUNDS = 10
@@ -42,12 +41,12 @@ def words(chance, least, most):
     return "".join(chance.choices(string.ascii_letters + " " * 9, k=chance.randint(least, most)))
 
 
-def make_cases(chance, count):
+def make_cases(chance, count, shrink):
     """Most share one of a few openings, which end inside a page."""
-    openings = ["", *(words(chance, 40, 120) for _ in range(4))]
+    openings = ["", *(words(chance, 40 // shrink, 120 // shrink) for _ in range(4))]
     for _ in range(count):
-        opening, question = chance.choice(openings), words(chance, 5, 40)
-        body = {"temperature": 0, "max_tokens": chance.randint(4, 160)}
+        opening, question = chance.choice(openings), words(chance, 5, 40 // shrink)
+        body = {"temperature": 0, "max_tokens": chance.randint(4, 160 // shrink)}
         if chance.random() < 0.5:
             yield Case(COMPLETIONS, {**body, "prompt": opening + question})
         else:
@@ -172,11 +171,16 @@ def run_client(server, cases, numbers, seed, deadline):
     return tally
 
 
-def soak(requests, clients, seconds=900, seed=1):
-    """Raises on a wrong answer or a lost page. Returns the counts, and memory after each round."""
+def soak(requests, clients, seconds=900, seed=1, shrink=1):
+    """Raises on a wrong answer or a lost page. Returns the counts, and memory after each round.
+
+    `shrink` divides the prompts, the answers and the pool alike, so the pool is as crowded.
+    """
     chance, deadline = random.Random(seed), time.monotonic() + seconds
-    cases = list(make_cases(chance, min(200, max(requests // 6, 1))))
-    with Server(endless_model(), "--context", CONTEXT, "--parallel", 1) as server:
+    cases = list(make_cases(chance, min(200, max(requests // 6, 1)), shrink))
+    context = CONTEXT // shrink
+    crowded = "--context", context, "--parallel", 8, "--set", f"kv_tokens={context}"
+    with Server(endless_model(), "--context", context, "--parallel", 1) as server:
         for case in cases:
             answer_alone(server, case)
             if len(case.text) > 12 and chance.random() < 0.3:
@@ -185,7 +189,7 @@ def soak(requests, clients, seconds=900, seed=1):
     assert len({case.text for case in cases}) > 0.9 * len(cases)
     tally, resident = Counter(), []
     rounds = max(1, min(ROUNDS, requests // (4 * clients)))
-    with Server(endless_model(), *CROWDED) as server, ThreadPoolExecutor(clients) as pool:
+    with Server(endless_model(), *crowded) as server, ThreadPoolExecutor(clients) as pool:
         for turn in range(rounds):
             numbers = iter(range(requests * turn // rounds, requests * (turn + 1) // rounds))
             work = server, cases, numbers, seed, deadline

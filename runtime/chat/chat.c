@@ -6,6 +6,7 @@
 #include "runtime/chat/content.h"
 #include "runtime/chat/conversation.h"
 #include "runtime/chat/model_templates.h"
+#include "runtime/chat/prompt_length.h"
 
 typedef struct ChatTemplate {
     Template *compiled;
@@ -124,6 +125,7 @@ typedef struct Prompt {
     const Value *request;
     const tandem_message *messages;
     size_t message_count;
+    int32_t context; /* or 0, if the prompt may be of any length */
 
     Dict variables;
     const Template *compiled;
@@ -214,6 +216,10 @@ static tandem_status write_prompt(Sandbox *sandbox, Prompt *prompt, Text *text, 
     if (!tokens) {
         return TANDEM_OK;
     }
+    if (prompt->context > 0) {
+        TRY(prompt_check_bytes(prompt->chat->tokenizer, prompt->text.length, prompt->context,
+                               error));
+    }
     /* As in transformers, a prompt opens with BOS only if the template writes it. */
     EncodeOptions options = {
         .control = true, .quoted = prompt->quoted, .quoted_count = prompt->quoted_count};
@@ -249,7 +255,7 @@ tandem_status chat_prompt_from_body(const Chat *chat, Slice body, Text *text, To
 }
 
 tandem_status chat_prompt_from_request(const Chat *chat, Sandbox *sandbox, Value request,
-                                       TokenList *tokens, tandem_error *error) {
-    Prompt prompt = {.chat = chat, .request = &request};
+                                       int32_t context, TokenList *tokens, tandem_error *error) {
+    Prompt prompt = {.chat = chat, .request = &request, .context = context};
     return write_prompt(sandbox, &prompt, NULL, tokens, error);
 }

@@ -30,6 +30,7 @@ tandem_status chat_prompt_from_messages(const Chat *chat, const tandem_message *
 tandem_status chat_prompt_from_body(const Chat *chat, Slice body, Text *text, TokenList *tokens,
                                     tandem_error *error);
 /* The same for a body that is already parsed, with its strings quoted. Call it outside
- * sandbox_run(). It changes the request's messages, and a refusal opens with the field. */
+ * sandbox_run(). It changes the request's messages, and a refusal opens with the field. A text
+ * that is far too long for `context` is refused untokenized. */
 tandem_status chat_prompt_from_request(const Chat *chat, Sandbox *sandbox, Value request,
-                                       TokenList *tokens, tandem_error *error);
+                                       int32_t context, TokenList *tokens, tandem_error *error);

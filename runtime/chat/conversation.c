@@ -168,6 +168,10 @@ void conversation_from_request(Sandbox *sandbox, Value request, Dict *variables)
             dict_set_text(sandbox, variables, lists[i], list);
         }
     }
+    Value choice = field(sandbox, request.dict, "tool_choice");
+    if (choice.kind == VALUE_STRING && string_is(*choice.string, "none")) {
+        dict_set_text(sandbox, variables, "tools", NONE);
+    }
     Value prompts = field(sandbox, request.dict, "add_generation_prompt");
     if (prompts.kind != VALUE_ABSENT) {
         dict_set_text(sandbox, variables, "add_generation_prompt",
@@ -177,7 +181,11 @@ void conversation_from_request(Sandbox *sandbox, Value request, Dict *variables)
 
 void conversation_from_body(Sandbox *sandbox, Slice body, Dict *variables) {
     blame_request(sandbox);
-    conversation_from_request(sandbox, value_from_json(sandbox, body, true), variables);
+    Value request = value_from_json(sandbox, body, true);
+    if (request.kind == VALUE_DICT || request.kind == VALUE_LIST) {
+        sandbox->place = NULL; /* from here on, a refusal opens with its field */
+    }
+    conversation_from_request(sandbox, request, variables);
 }
 
 static Value quoted_or_none(Sandbox *sandbox, const char *text) {

@@ -1,1 +1,8 @@
-core_sources += files('chat.c', 'content.c', 'conversation.c', 'model_templates.c', 'traits.c')
+core_sources += files(
+  'chat.c',
+  'content.c',
+  'conversation.c',
+  'model_templates.c',
+  'prompt_length.c',
+  'traits.c',
+)

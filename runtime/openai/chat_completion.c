@@ -30,9 +30,10 @@ static void read_request(Query *query) {
 }
 
 static tandem_status prepare_prompt(const Query *query, QueryPrompt *prompt, tandem_error *error) {
-    tandem_status status = chat_prompt_from_request(query->engine->chat, query->body.sandbox,
-                                                    query->body.value, &prompt->tokens, error);
-    if (status == TANDEM_ERROR_TEMPLATE) {
+    tandem_status status =
+        chat_prompt_from_request(query->engine->chat, query->body.sandbox, query->body.value,
+                                 query->engine->info.context, &prompt->tokens, error);
+    if (status == TANDEM_ERROR_TEMPLATE || status == TANDEM_ERROR_CONTEXT) {
         error_prefix(error, "%s", prompt->field.name);
     }
     return status;
@@ -91,6 +92,7 @@ const Protocol chat_completion_protocol = {
     .response_object = "chat.completion",
     .chunk_object = "chat.completion.chunk",
     .always_opens = true,
+    .least_logprob_bytes = sizeof "{'token':'a','logprob':0,'bytes':[97]}",
     .read = read_request,
     .prepare_prompt = prepare_prompt,
     .add_logprobs = add_logprobs,

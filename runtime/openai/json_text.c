@@ -11,11 +11,20 @@ static bool needs_escape(int32_t code) {
            code == 0x2029;
 }
 
-static void append_escape(Text *json, int32_t code) {
+/* What follows the backslash of a short escape, or 0 if the character has none. */
+static char escape_letter(int32_t code) {
     static const char special[] = {'"', '\\', '\n', '\r', '\t'};
     const char *found = code < 0x80 ? memchr(special, code, sizeof special) : NULL;
-    if (found) {
-        text_append(json, (char[]){'\\', "\"\\nrt"[found - special]}, 2);
+    if (!found) {
+        return 0;
+    }
+    return "\"\\nrt"[found - special];
+}
+
+static void append_escape(Text *json, int32_t code) {
+    char letter = escape_letter(code);
+    if (letter) {
+        text_append(json, (char[]){'\\', letter}, 2);
     } else {
         text_append_format(json, "\\u%04x", (unsigned)code);
     }
@@ -37,6 +46,20 @@ void json_text_string(Text *json, Slice string) {
         text_append(json, string.data + written, string.length - written);
     }
     text_append_string(json, "\"");
+}
+
+size_t json_text_escaped_length(Slice string) {
+    size_t length = 0;
+    for (size_t at = 0; at < string.length;) {
+        Utf8Character character = utf8_read(string, at);
+        if (character.state == UTF8_WHOLE && !needs_escape(character.code)) {
+            length += character.length;
+        } else {
+            length += escape_letter(character.code) ? 2 : 6;
+        }
+        at += character.length;
+    }
+    return length;
 }
 
 void json_text_real(Text *json, double number) {

@@ -6,6 +6,8 @@
 
 /* Bytes that are not UTF-8 become U+FFFD. */
 void json_text_string(Text *json, Slice string);
+/* The bytes that it writes between the quotes. */
+size_t json_text_escaped_length(Slice string);
 /* With a float's precision. `number` is finite. */
 void json_text_real(Text *json, double number);
 /* JSON has no infinity, so OpenAI's floor of -9999 stands for anything lower. */

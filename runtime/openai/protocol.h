@@ -12,7 +12,8 @@ typedef enum ChoicePart {
 
 struct Protocol {
     const char *id_prefix, *response_object, *chunk_object;
-    bool always_opens; /* a stream has opening chunks even when they hold no text */
+    bool always_opens;          /* a stream has opening chunks even when they hold no text */
+    size_t least_logprob_bytes; /* that a token and its log probability add to a response */
 
     /* Beneath sandbox_run(): checks the body, and fills in the query but for what follows. */
     void (*read)(Query *query);

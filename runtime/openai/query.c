@@ -172,8 +172,8 @@ static void read_stops(const Field *body, tandem_request *settings) {
 }
 
 static void read_length(const Field *body, tandem_request *settings) {
-    Field most = first_given(
-        body, (const char *[]){"max_completion_tokens", "max_tokens", "n_predict", NULL});
+    Field most = first_given(body, (const char *[]){"max_completion_tokens", "max_tokens",
+                                                    "n_predict", "max_new_tokens", NULL});
     request_integer(&most, -1, INT32_MAX, &settings->max_tokens);
     Field ignore_end = request_member(body, "ignore_eos");
     request_boolean(&ignore_end, &settings->ignore_end);

@@ -6,6 +6,7 @@
 #include "models/tokenizer/slices.h"
 #include "runtime/engine.h"
 #include "runtime/openai/envelope.h"
+#include "runtime/openai/json_text.h"
 
 static bool choice_failed(const Choice *choice) {
     bool failed = choice->text.failed;
@@ -13,6 +14,61 @@ static bool choice_failed(const Choice *choice) {
         failed |= choice->lists[i].failed;
     }
     return failed;
+}
+
+/* ---- Its size ---- */
+
+static tandem_status refuse_size(tandem_error *error) {
+    return FAIL(error, TANDEM_ERROR_ARGUMENT,
+                "stream: the response would be larger than the limit of %d MiB; set \"stream\" to "
+                "true, or ask for fewer choices, tokens or log probabilities",
+                REPLY_MAX_BYTES >> 20);
+}
+
+static size_t echoed_bytes(const Query *query) {
+    size_t bytes = 0;
+    for (size_t i = 0; query->echo && i < query->prompt_count; i++) {
+        bytes += json_text_escaped_length(slice_of_text(&query->prompts[i].text));
+    }
+    return bytes * (size_t)query->choices_per_prompt;
+}
+
+/* An answer's length is known beforehand only if nothing can end it early. */
+static uint64_t least_logprob_bytes(const Protocol *protocol, const Query *query) {
+    const tandem_request *settings = &query->settings;
+    if (!settings->logprobs || !settings->ignore_end || settings->stop_count > 0) {
+        return 0;
+    }
+    uint64_t tokens = 0;
+    for (size_t i = 0; i < query->prompt_count; i++) {
+        uint64_t room = (uint64_t)query->engine->info.context + 1 - query->prompts[i].tokens.count;
+        tokens += settings->max_tokens < 0 ? room : MIN(room, (uint64_t)settings->max_tokens);
+    }
+    return tokens * (uint64_t)query->choices_per_prompt * (uint64_t)(1 + settings->top_logprobs) *
+           protocol->least_logprob_bytes;
+}
+
+static tandem_status check_size(const Protocol *protocol, const Query *query, size_t echoed,
+                                tandem_error *error) {
+    /* A stream too holds all of its echoes, until it opens. */
+    if (echoed > REPLY_MAX_BYTES) {
+        return FAIL(error, TANDEM_ERROR_ARGUMENT,
+                    "echo: the prompts of all the choices are larger than the limit of %d MiB; "
+                    "leave the field out, or ask for fewer choices",
+                    REPLY_MAX_BYTES >> 20);
+    }
+    if (!query->streams && echoed + least_logprob_bytes(protocol, query) > REPLY_MAX_BYTES) {
+        return refuse_size(error);
+    }
+    return TANDEM_OK;
+}
+
+static size_t list_bytes(const Choice *choice) {
+    size_t bytes = 0;
+    for (size_t i = 0; i < CHOICE_LISTS; i++) {
+        bytes += choice->lists[i].length;
+    }
+    return bytes;
 }
 
 /* ---- Its life ---- */
@@ -43,6 +99,8 @@ static tandem_status start_choices(Reply *reply, const Query *query, tandem_erro
         Choice *choice = &reply->choices[i];
         *choice =
             (Choice){.reply = reply, .index = i, .prompt_characters = count_characters(prompt)};
+        choice->tokens.drops_space =
+            query->opens_turn && tokenizer_adds_leading_space(query->engine->tokenizer);
         text_append(&choice->text, prompt.data, query->echo ? prompt.length : 0);
         if (choice_failed(choice)) {
             return FAIL_MEMORY(error);
@@ -53,6 +111,8 @@ static tandem_status start_choices(Reply *reply, const Query *query, tandem_erro
 
 tandem_status reply_create(const Protocol *protocol, const Query *query,
                            const tandem_json_request *request, Reply **reply, tandem_error *error) {
+    size_t echoed = echoed_bytes(query);
+    TRY(check_size(protocol, query, echoed, error));
     size_t count = query->prompt_count * (size_t)query->choices_per_prompt;
     Reply *created = calloc(1, sizeof *created + count * sizeof *created->choices);
     if (!created) {
@@ -65,6 +125,7 @@ tandem_status reply_create(const Protocol *protocol, const Query *query,
     created->has_logprobs = query->settings.logprobs;
     created->choices_per_prompt = (size_t)query->choices_per_prompt;
     created->choice_count = count;
+    created->held_bytes = echoed;
     created->outlet = outlet_new(&query->engine->events, request->user, request->on_event);
     tandem_status status =
         created->outlet ? start_choices(created, query, error) : FAIL_MEMORY(error);
@@ -142,14 +203,27 @@ static bool add_text(Choice *choice, const tandem_event *event) {
     return !choice_failed(choice);
 }
 
+static void count_held(Reply *reply, size_t bytes) {
+    reply->held_bytes += bytes;
+    if (reply->held_bytes > REPLY_MAX_BYTES) {
+        tandem_error error;
+        tandem_status status = refuse_size(&error);
+        fail(reply, status, error.message);
+    }
+}
+
 static void take_text(Choice *choice, const tandem_event *event) {
     Reply *reply = choice->reply;
     if (reply->streams) {
         open_stream(reply);
     }
+    size_t listed = list_bytes(choice);
     if (!add_text(choice, event)) {
         fail_without_memory(reply);
-    } else if (reply->streams && (choice->text.length > 0 || choice->lists[0].length > 0)) {
+    } else if (!reply->streams) {
+        Slice text = {event->text, event->length};
+        count_held(reply, json_text_escaped_length(text) + list_bytes(choice) - listed);
+    } else if (choice->text.length > 0 || choice->lists[0].length > 0) {
         send_chunk(choice, CHOICE_MORE);
     }
 }

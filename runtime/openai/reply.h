@@ -10,7 +10,8 @@ typedef struct Protocol Protocol;
 typedef struct Reply Reply;
 
 enum {
-    CHOICE_LISTS = 4
+    CHOICE_LISTS = 4,
+    REPLY_MAX_BYTES = 32 << 20, /* of text and log probabilities held at once, as JSON */
 };
 
 /* In a stream, `text` and `lists` hold only what has not been sent. */
@@ -38,8 +39,9 @@ struct Reply {
     const Protocol *protocol;
     Outlet *outlet;
     bool streams, include_usage, has_logprobs;
-    Text head; /* the members that all its bodies open with */
-    Text json; /* the body being written */
+    Text head;         /* the members that all its bodies open with */
+    Text json;         /* the body being written */
+    size_t held_bytes; /* by the choices of a response, against REPLY_MAX_BYTES */
 
     bool opened, cancelled;
     tandem_error failure; /* the first */

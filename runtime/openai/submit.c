@@ -5,6 +5,7 @@
 #include "base/arithmetic.h"
 #include "base/random.h"
 #include "models/template/value_json.h"
+#include "runtime/chat/prompt_length.h"
 #include "runtime/engine.h"
 #include "runtime/openai/envelope.h"
 
@@ -60,14 +61,11 @@ static tandem_status check_length(const QueryPrompt *prompt, int32_t context, ta
         return FAIL(error, TANDEM_ERROR_ARGUMENT,
                     "%s: the prompt is empty; give at least one token", prompt->field.name);
     }
-    if (prompt->tokens.count > (size_t)context) {
-        /* Clients look for these words, and then shorten the chat. */
-        return FAIL(error, TANDEM_ERROR_CONTEXT,
-                    "%s: this model's maximum context length is %d tokens, and the prompt has %zu; "
-                    "shorten it or raise \"context\"",
-                    prompt->field.name, context, prompt->tokens.count);
+    tandem_status status = prompt_check_tokens(prompt->tokens.count, context, error);
+    if (status != TANDEM_OK) {
+        error_prefix(error, "%s", prompt->field.name);
     }
-    return TANDEM_OK;
+    return status;
 }
 
 static tandem_status read_query(Submission *submission, tandem_error *error) {

@@ -4,6 +4,7 @@
 #include "base/array.h"
 #include "models/tokenizer/slices.h"
 #include "models/tokenizer/utf8.h"
+#include "runtime/chat/prompt_length.h"
 #include "runtime/engine.h"
 #include "runtime/openai/json_text.h"
 #include "runtime/openai/protocol.h"
@@ -103,6 +104,12 @@ static tandem_status prepare_prompt(const Query *query, QueryPrompt *prompt, tan
         TRY(needs_text ? spell_token_ids(query->engine, prompt, error) : TANDEM_OK);
     } else {
         Slice text = {given.string->bytes, given.string->length};
+        tandem_status status = prompt_check_bytes(query->engine->tokenizer, text.length,
+                                                  query->engine->info.context, error);
+        if (status != TANDEM_OK) {
+            error_prefix(error, "%s", prompt->field.name);
+            return status;
+        }
         EncodeOptions options = {.add_bos = query->add_bos, .control = true};
         TRY(tokenizer_encode(query->engine->tokenizer, text, &options, &prompt->tokens, error));
         text_append(&prompt->text, text.data, needs_text ? text.length : 0);
@@ -186,6 +193,7 @@ const Protocol text_completion_protocol = {
     .id_prefix = "cmpl-",
     .response_object = "text_completion",
     .chunk_object = "text_completion",
+    .least_logprob_bytes = sizeof "'a':0",
     .read = read_request,
     .prepare_prompt = prepare_prompt,
     .add_logprobs = add_logprobs,

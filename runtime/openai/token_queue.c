@@ -48,6 +48,11 @@ bool token_queue_push(TokenQueue *queue, const Tokenizer *tokenizer, const tande
     tandem_token token = event->logprobs[0].token;
     Slice piece = tokenizer_piece(tokenizer, token);
     scored->has_text = piece.length > 0 && !tokenizer_is_control(tokenizer, token);
+    if (scored->has_text && queue->drops_space) {
+        queue->drops_space = false;
+        piece = *piece.data == ' ' ? (Slice){piece.data + 1, piece.length - 1} : piece;
+        scored->has_text = piece.length > 0;
+    }
     scored->offset = scored->has_text ? spell(queue, piece.data[0]) : queue->spelled;
     for (size_t i = 1; scored->has_text && i < piece.length; i++) {
         spell(queue, piece.data[i]);

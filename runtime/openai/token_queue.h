@@ -12,13 +12,14 @@ typedef struct ScoredToken {
     tandem_logprob logprobs[1 + TANDEM_MAX_TOP_LOGPROBS]; /* its own, then the likeliest */
 } ScoredToken;
 
-/* Starts as {0}. Positions count characters. */
+/* Starts as {0}, but for `drops_space`. Positions count characters. */
 typedef struct TokenQueue {
     ScoredToken *items;
     size_t first, count, capacity; /* [first, count) are waiting */
     size_t spelled, shown;
     char cut[4]; /* the start of a character whose other bytes are still to come */
     size_t cut_length;
+    bool drops_space; /* the next text is the answer's first, which loses a leading space */
 } TokenQueue;
 
 /* Takes a TANDEM_EVENT_TEXT. False if memory runs out. */

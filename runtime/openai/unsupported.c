@@ -25,6 +25,7 @@ static const Unsupported anywhere[] = {
 
     {"grammar", constrained},
     {"json_schema", constrained},
+    {"regex", constrained},
     {"guided_json", constrained},
     {"guided_regex", constrained},
     {"guided_choice", constrained},
@@ -35,6 +36,7 @@ static const Unsupported anywhere[] = {
     {"bad_words", constrained},
 
     {"mirostat", sampler},
+    {"mirostat_mode", sampler},
     {"typical_p", sampler, 1, INFINITY},
     {"tfs_z", sampler, 1, INFINITY},
     {"top_a", sampler},

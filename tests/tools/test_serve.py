@@ -1,6 +1,7 @@
 """The server's routes and its handling of requests, on a tiny model."""
 
 import json
+import re
 import select
 from contextlib import ExitStack, closing
 
@@ -9,7 +10,7 @@ import pytest
 import soak
 import tokenizers
 from prometheus_client.parser import text_string_to_metric_families
-from support.program import runmodel
+from support.program import BUILD, runmodel
 from support.server import (
     CHAT,
     COMPLETIONS,
@@ -35,6 +36,7 @@ pytestmark = [
 LONG = "--context", LONG_CONTEXT
 LONG_PROMPT = "0123456789" * 3000  # a token for each digit
 HELLO = [{"role": "user", "content": "Hello"}]
+BULKY = {"stream": True, "logprobs": True, "top_logprobs": 20}
 
 
 @pytest.fixture(scope="module")
@@ -53,6 +55,14 @@ def server(shared):
 def narrow():
     """Runs one request at a time."""
     with Server(endless_model(), *LONG, "--parallel", 1, "--keepalive", 1) as server:
+        yield server
+
+
+@pytest.fixture
+def wordy():
+    """Like `narrow`. Each chunk spells its name in 1,200 bytes, so that few fill a socket."""
+    name = json.dumps("\x01" * 200)
+    with Server(endless_model(), *LONG, "--parallel", 1, "--set", f"name={name}") as server:
         yield server
 
 
@@ -98,6 +108,10 @@ def test_the_model_is_listed_and_found_by_its_name(server):
 def test_unknown_paths_and_wrong_methods_are_openai_errors(server):
     assert "/v1" in error_of(server.ask("/chat/completions", {}), 404)["message"]
     assert "\ufffd" in error_of(server.ask("/%ff%22"), 404)["message"]
+    for path in ("/v1/responses", "/v1/embeddings"):
+        message = error_of(server.ask(path, {}), 404)["message"]
+        assert f"{path} is not supported" in message and "base URL" not in message
+        assert all(route in message for route in (CHAT, COMPLETIONS, "GET /v1/models/ID"))
     wrong = server.ask(CHAT)
     assert "takes POST" in error_of(wrong, 405)["message"] and "POST" in wrong.headers["Allow"]
     error_of(server.ask("/health", {}), 405)
@@ -167,6 +181,28 @@ def test_s12_tokenize_keeps_the_text_around_nuls_and_lone_surrogates(server, tok
     assert meant in tokenizer.decode(ids)
 
 
+def test_every_route_reads_each_byte_that_is_not_utf8_as_u_fffd(server, tokenizer):
+    sent = b"a\xffb\xe2\x80c\xf0\x9f\x99d\xed\xa0\x80\xc0\xaf\xf4\x90\xe0\x80\xc3\xc3\xa9\xf0\x9f"
+    meant = re.sub("[\udc80-\udcff]", "\ufffd", sent.decode(errors="surrogateescape"))
+    body = b'{"prompt": "%s", "echo": true, "max_tokens": 0}' % sent
+    assert server.answer("/tokenize", body)["tokens"] == tokenizer.encode(meant).ids
+    assert joined([server.answer(COMPLETIONS, body)]) == meant
+
+
+def test_tokenize_treats_tools_and_a_templates_refusal_as_a_chat_does(tmp_path, tokenizer):
+    template = tmp_path / "template.jinja"
+    template.write_text("{{ raise_exception('No.') if refuses }}{{ 'tools' if tools else 'a' }}")
+    body = {"messages": HELLO, "tools": [{"type": "function"}], "max_tokens": 1}
+    with Server(endless_model(), "--set", f"chat.template={template}") as server:
+        assert tokenizer.decode(server.answer("/tokenize", body)["tokens"]) == "tools"
+        body["tool_choice"] = "none"
+        assert tokenizer.decode(server.answer("/tokenize", body)["tokens"]) == "a"
+        assert server.answer(CHAT, body)["usage"]["prompt_tokens"] == 1
+        body["chat_template_kwargs"] = {"refuses": True}
+        refusal = error_of(server.ask("/tokenize", body), 400)
+        assert refusal == error_of(server.ask(CHAT, body), 400) and refusal["param"] == "messages"
+
+
 @pytest.mark.parametrize(
     ("path", "body", "param"),
     [
@@ -175,6 +211,8 @@ def test_s12_tokenize_keeps_the_text_around_nuls_and_lone_surrogates(server, tok
         ("/tokenize", {"content": 5}, "content"),
         ("/tokenize", {"prompt": "a", "with_pieces": "yes"}, "with_pieces"),
         ("/tokenize", {"messages": HELLO, "add_special": True}, "messages"),
+        ("/tokenize", {"messages": []}, "messages"),
+        ("/tokenize", {"messages": [*HELLO, {"role": 1}]}, "messages[1].role"),
         ("/detokenize", {"tokens": "1"}, "tokens"),
         ("/detokenize", {"tokens": [1, 279]}, "tokens[1]"),
         ("/detokenize", {"tokens": [0.5]}, "tokens[0]"),
@@ -324,17 +362,28 @@ def test_s11_a_queued_stream_gets_chunks_and_no_waiting_request_counts_as_idle()
 
 
 @pytest.mark.threads
-def test_a_client_that_stops_reading_is_paused_and_loses_nothing(narrow):
-    body = brief(max_tokens=1200, logprobs=20)
-    slow = narrow.connect(receive_buffer=64 << 10)
-    with closing(narrow.send(COMPLETIONS, {**body, "stream": True}, connection=slow)):
-        assert narrow.reaches(requests_paused=1)["answer_tokens_total"] < 1200
-        assert narrow.answer(COMPLETIONS, brief("Other"))["usage"]["completion_tokens"] == 8
+def test_a_client_that_stops_reading_is_paused_and_loses_nothing(wordy):
+    case = soak.Case(CHAT, {"messages": HELLO, "temperature": 0, "max_tokens": 320})
+    slow = wordy.connect(receive_buffer=64 << 10)
+    with closing(wordy.send(CHAT, case.body | BULKY, connection=slow)):
+        assert wordy.reaches(requests_paused=1)["answer_tokens_total"] < 320
+        assert wordy.answer(COMPLETIONS, brief("Other"))["usage"]["completion_tokens"] == 8
         *chunks, last = events(slow.getresponse())
-    case = soak.Case(COMPLETIONS, brief(max_tokens=1200))
-    soak.answer_alone(narrow, case)
+    soak.answer_alone(wordy, case)
     soak.judge(case, joined(chunks), chunks[-1]["choices"][0]["finish_reason"])
     assert last == "[DONE]"
+
+
+def test_unread_streams_of_many_choices_leave_the_queue_to_others(wordy):
+    body = {"messages": HELLO, "temperature": 0, "n": 128, **BULKY}
+    with ExitStack() as streams:
+        for count in range(1, 5):
+            stalled = streams.enter_context(closing(wordy.connect(receive_buffer=4096)))
+            wordy.send(CHAT, body, connection=stalled)
+            assert streams.enter_context(stalled.getresponse()).status == 200
+            wordy.reaches(requests_paused=128 * count)
+        assert len(wordy.answer(COMPLETIONS, brief(n=8))["choices"]) == 8
+    wordy.idle()
 
 
 def test_a_client_that_never_reads_is_dropped_after_the_idle_time():
@@ -378,8 +427,10 @@ def test_the_log_has_a_line_for_each_request_and_never_a_prompt_or_a_key():
 
 @pytest.mark.threads
 def test_a_short_soak_crosses_no_answers_and_returns_every_page():
-    counts, _ = soak.soak(requests=120, clients=12, seconds=300)
-    assert counts["hung up"] == 40 and counts["choices equal"] > 60
+    slowed = b"__tsan_init" in (BUILD / "runmodel").read_bytes()
+    requests, shrink = (60, 4) if slowed else (120, 1)
+    counts, _ = soak.soak(requests, clients=12, seconds=300, shrink=shrink)
+    assert counts["hung up"] == requests / 3 and counts["choices equal"] > requests / 2
     assert counts["preemptions"] > 0 and counts["cached_tokens"] > 0
 
 

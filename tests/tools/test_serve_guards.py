@@ -4,6 +4,8 @@ import os
 import signal
 import socket
 from contextlib import ExitStack, closing, suppress
+from functools import partial
+from http.client import HTTPConnection
 
 import pytest
 from support.program import failure, runmodel
@@ -44,6 +46,12 @@ def padded(size):
 
 def in_chunks(body):
     return (body[start : start + MIB] for start in range(0, len(body), MIB))
+
+
+def echoing(size, **more):
+    """A completion that takes no compute, and whose reply has about `size` bytes."""
+    marker = "<|im_start|>"
+    return brief(marker * (size // 128 // len(marker)), echo=True, n=128, max_tokens=0, **more)
 
 
 def announce(server, length, **headers):
@@ -203,6 +211,65 @@ def test_large_bodies_share_a_bound_that_spares_small_ones(server):
     assert server.ask("/tokenize", padded(4 * MIB)).status == 200
 
 
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/tokenize", {"content": "0" * 500_000, "with_pieces": True}),
+        (COMPLETIONS, echoing(16 * MIB)),
+        (COMPLETIONS, echoing(16 * MIB, stream=True)),
+    ],
+)
+def test_a_large_reply_counts_against_that_bound_until_it_is_sent(path, body):
+    with Server(endless_model(), *LONG) as server:
+        for leave in (whole_reply, HTTPConnection.close):
+            unread = server.send(path, body, connection=server.connect(receive_buffer=64 << 10))
+            eventually(lambda: server.metrics()["http_body_bytes"] > 8 * MIB)
+            leave(unread)
+            server.reaches(http_body_bytes=0)
+
+
+def test_a_large_reply_is_a_503_while_that_bound_is_reached(server):
+    large = [
+        ("/tokenize", {"content": "0" * 20_000, "with_pieces": True}),
+        (COMPLETIONS, echoing(3 * MIB // 8)),
+    ]
+    with ExitStack() as uploads:
+        # A body's room is a power of two.
+        for room in (*[32 * MIB] * 4, MIB, MIB // 2):
+            uploads.enter_context(closing(announce(server, room))).send(b" " * (room // 2 + 1))
+        server.reaches(http_body_bytes=128 * MIB)
+        for request in large:
+            assert error_of(server.ask(*request), 503)["code"] == "server_busy"
+        server.answer(COMPLETIONS, brief())
+    server.reaches(http_body_bytes=0)
+    for request in large:
+        server.answer(*request)
+
+
+def test_the_tokens_of_a_reply_are_limited(server):
+    (zero,), (marker,) = (
+        server.answer("/tokenize", {"content": text})["tokens"] for text in ("0", "<|im_start|>")
+    )
+    assert server.answer("/detokenize", {"tokens": [zero] * 500_000})["content"] == "0" * 500_000
+    text = "0" * 500_001
+    for path, body, param, limit in [
+        ("/tokenize", {"content": text, "with_pieces": True}, "with_pieces", "500000"),
+        ("/tokenize", {"content": text, "return_token_strs": True}, "return_token_strs", "500000"),
+        ("/tokenize", {"content": text * 16}, None, "8000000"),
+        ("/detokenize", {"tokens": [zero] * 500_001}, "tokens", "500000"),
+        ("/detokenize", {"tokens": [marker] * 350_000}, "tokens", "4 MiB"),
+    ]:
+        error = error_of(server.ask(path, body), 400)
+        assert error["param"] == param and f"the most is {limit}" in error["message"]
+
+
+def test_what_echo_repeats_is_limited_with_its_escapes():
+    with Server(endless_model(), *LONG) as server:
+        escaped = echoing(0) | {"prompt": "\0" * 44_000}
+        for body in (echoing(33 * MIB), echoing(33 * MIB, stream=True), escaped):
+            assert error_of(server.ask(COMPLETIONS, body), 400)["param"] == "echo"
+
+
 @pytest.mark.parametrize("path", [COMPLETIONS, "/tokenize"])
 def test_nesting_and_the_number_of_values_are_limited(server, path):
     def with_extra(value):
@@ -245,6 +312,18 @@ def test_silent_and_trickling_clients_are_dropped():
         with pytest.raises(ConnectionError):
             eventually(lambda: trickling.send(b" "))
         assert silent.sock.recv(1) == halfway.sock.recv(1) == b""
+
+
+@pytest.mark.threads
+def test_headers_have_the_idle_time_in_all_on_a_new_or_a_kept_connection():
+    with Server(endless_model(), "--idle-time", 1, "--api-key", "k") as server:
+        for kept in (False, True):
+            with closing(server.connect()) as connection:
+                if kept:
+                    server.send("/health", connection=connection).getresponse().read()
+                connection.send(b"GET /health HTTP/1.1\r\nCookie: ")
+                with pytest.raises(ConnectionError):
+                    eventually(partial(connection.send, b"a"))
 
 
 def test_health_is_503_while_loading_and_a_signal_ends_a_stalled_download(tmp_path):
@@ -301,6 +380,16 @@ def test_the_drain_time_or_a_second_signal_cancels_with_an_error(seconds, signal
         with closing(stream):
             assert list(events(stream.getresponse()))[-1]["error"]["code"] == "shutting_down"
         assert server.finish()["kv"]["pages_in_use"] == 0
+
+
+def test_a_stalled_stream_that_the_drain_cuts_off_is_logged_as_503():
+    with Server(endless_model(), *LONG, "--drain-time", 0) as server:
+        stalled = server.connect(receive_buffer=4096)
+        with closing(server.send(COMPLETIONS, echoing(16 * MIB, stream=True), connection=stalled)):
+            eventually(lambda: server.metrics()["http_body_bytes"] > 8 * MIB)
+            server.signal()
+            server.finish()
+        assert f"POST {COMPLETIONS} 503 " in server.log
 
 
 def test_sigpipe_does_not_end_the_server(server):

@@ -423,7 +423,7 @@ def test_t2_s12_replayed_arguments_lose_nothing_and_spell_no_marker(tmp_path):
 def test_a_misspelt_content_key_is_an_error_and_not_an_empty_turn(plain_model, role):
     bodies = [[HELLO, {"role": role, "contents": "Lost"}], [message(role, None)]]
     misspelt, null = prompts(plain_model, bodies)
-    assert misspelt["error"].startswith("the chat request: messages[1].content: it is missing")
+    assert misspelt["error"].startswith("messages[1].content: it is missing")
     assert null["text"] == f"<|{role.replace('developer', 'system')}|><|end|>"
 
 
@@ -433,13 +433,16 @@ def test_an_assistant_turn_of_tool_calls_needs_no_content(plain_model):
 
 
 def test_a_bad_body_gets_a_message_that_names_the_place(plain_model):
-    cases = [
+    whole = [
         (b"", "line 1, column 1: not valid JSON"),
         (b'{"messages": [}', "line 1, column 15: not valid JSON"),
         (b'[{"role": "user"},]', "line 1, column 19: not valid JSON"),
         (b'[{"role": "user"}] x', "line 1, column 20: not valid JSON"),
         (b"[" * 100000, "nested too deeply"),
         (7, 'expected an object that holds "messages", not a number'),
+    ]
+    cases = [
+        *[(body, f"the chat request: {cause}") for body, cause in whole],
         ({}, "messages: it is missing"),
         ([], "messages: the list is empty"),
         ([HELLO, "hi"], "messages[1]: expected an object, not a string"),
@@ -454,4 +457,4 @@ def test_a_bad_body_gets_a_message_that_names_the_place(plain_model):
     ]
     results = prompts(plain_model, [body for body, _ in cases])
     for (_, expected), result in zip(cases, results, strict=True):
-        assert result["error"].startswith("the chat request: " + expected)
+        assert result["error"].startswith(expected)

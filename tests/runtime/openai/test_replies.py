@@ -173,21 +173,68 @@ def test_legacy_logprobs_count_characters_from_the_start_of_the_prompt(reciter, 
         assert logprobs["top_logprobs"] == [{token: logprob} for token, logprob in pairs]
 
 
-def test_only_a_chat_drops_the_space_that_the_tokenizer_puts_first(reciting_model, tmp_path):
-    model = shutil.copytree(reciting_model, tmp_path / "model")
+def respelled(model, tmp_path, names, **parts):
+    """A copy whose tokenizer has other spellings for some tokens, and no merges."""
+    model = shutil.copytree(model, tmp_path / "model")
     tokenizer = json.loads((model / "tokenizer.json").read_text())
-    names = {"Ċ": "\n", "A": "▁A", "B": "▁B", "Ġ": "▁"}
     vocabulary = {names.get(piece, piece): id for piece, id in tokenizer["model"]["vocab"].items()}
     tokenizer["model"].update(vocab=vocabulary, merges=[])
-    tokenizer["pre_tokenizer"] = tokenizer["decoder"] = {
-        "type": "Metaspace",
-        "replacement": "▁",
-        "prepend_scheme": "first",
-    }
-    (model / "tokenizer.json").write_text(json.dumps(tokenizer))
-    with open_engine(model) as engine:
-        assert engine.chat(max_tokens=2, stream=True).texts == ["A B"]
-        assert engine.complete(max_tokens=2).texts == [" A B"]
+    (model / "tokenizer.json").write_text(json.dumps(tokenizer | parts))
+    return model
+
+
+@either_way
+@pytest.mark.parametrize(
+    ("names", "pieces", "before_a_space"),
+    [
+        ({"A": "▁A", "B": "▁B", "Ġ": "▁"}, [b" A", b" B"], 1),
+        ({"A": "▁"}, [b" ", b"B"], 2),
+        ({"A": "▁", "B": "▁B"}, [b" ", b" B"], 1),
+    ],
+)
+def test_only_a_chat_drops_the_space_that_the_tokenizer_puts_first(
+    reciting_model, tmp_path, names, pieces, before_a_space, stream
+):
+    metaspace = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first"}
+    parts = {"pre_tokenizer": metaspace, "decoder": metaspace}
+    asking = {"max_tokens": 2, "logprobs": True, "stream": stream}
+    text = b"".join(pieces).decode()
+    with open_engine(respelled(reciting_model, tmp_path, {"Ċ": "\n", **names}, **parts)) as engine:
+        chat, stopped = engine.chat(**asking), engine.chat(**asking, stop=" ")
+        (completion,) = engine.complete("\n", **asking).choices
+    assert chat.texts == [text[1:]] and pieces_of(chat.choices[0]) == pieces
+    assert stopped.texts == [text[1:].split(" ")[0]]
+    assert pieces_of(stopped.choices[0]) == pieces[:before_a_space]
+    assert completion["text"] == text
+    assert completion["logprobs"]["text_offset"] == [1, 1 + len(pieces[0])]
+    if stream:
+        chunks = [body["choices"][0] for body in chat.bodies[1:-1]]
+        assert [pieces_of(chunk) for chunk in chunks] == [[piece] for piece in pieces]
+
+
+# ---- Size ----
+
+
+def test_a_response_that_outgrows_32_mib_fails_and_a_stream_does_not(reciting_model, tmp_path):
+    mib = 1 << 20
+    with open_engine(respelled(reciting_model, tmp_path, {"A": "A" * (mib // 2)})) as engine:
+        assert sum(map(len, engine.chat(n=64, max_tokens=1).texts)) == 32 * mib
+        # A token's entry spells it again, and lists its bytes.
+        for asking in ({"n": 65}, {"n": 13, "logprobs": True}):
+            result = engine.chat(max_tokens=1, **asking)
+            assert (result.accepted, result.status, result.bodies) == (True, "ARGUMENT", [])
+            assert result.message.startswith("stream: ") and "32 MiB" in result.message
+        assert len(engine.chat(n=65, max_tokens=1, stream=True).texts) == 65
+
+
+def test_a_response_that_is_sure_to_be_too_large_is_refused_beforehand(reciter):
+    body = {"messages": HELLO, "n": 128, "logprobs": True, "top_logprobs": 20, "ignore_eos": True}
+    result = reciter.send(CHAT, body)
+    assert (result.accepted, result.status) == (False, "ARGUMENT")
+    assert result.message.startswith("stream: ") and 'set "stream" to true' in result.message
+    assert reciter.send(CHAT, body | {"stream": True}, cancel_after=1).finish == "CANCELLED"
+    for ending in ({"stop": "A"}, {"max_tokens": 1}):
+        assert len(reciter.send(CHAT, body | ending).choices) == 128
 
 
 # ---- Endings ----

@@ -1,6 +1,7 @@
 """What a body may hold, and what is refused."""
 
 import json
+import math
 
 import pytest
 from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming as Chat
@@ -107,6 +108,18 @@ def test_s8_a_prompt_one_token_too_long_is_refused_with_both_counts(tiny, vocabu
         assert all(part in result.message for part in ("maximum context length", "256", "257"))
 
 
+def test_s8_a_prompt_that_is_far_too_long_is_refused_by_its_bytes(tiny, vocabulary):
+    text, longest = "x" * (2 << 20), max(map(len, vocabulary.get_vocab()))
+    for result, field, prompt in [
+        (tiny.chat(text), "messages: ", chatml(("user", text))),
+        (tiny.complete(["a", text]), "prompt[1]: ", text),
+    ]:
+        assert_refused(result, "CONTEXT", field)
+        least = math.ceil(len(prompt) / longest)
+        assert "maximum context length is 256" in result.message
+        assert f"has at least {least};" in result.message
+
+
 @pytest.mark.parametrize("most", [10**6, 2**32 + 1, 10**30, 1e30, -1, None])
 def test_s8_a_huge_max_tokens_is_clamped(tiny, most):
     result = tiny.complete([1] * 250, max_tokens=most, ignore_eos=True)
@@ -116,6 +129,11 @@ def test_s8_a_huge_max_tokens_is_clamped(tiny, most):
 
 def test_max_completion_tokens_beats_max_tokens(tiny):
     assert tiny.chat(max_completion_tokens=3, max_tokens=5, ignore_eos=True).counts[2] == 3
+
+
+def test_max_new_tokens_is_the_last_name_for_the_limit(tiny):
+    assert tiny.complete(max_new_tokens=3, ignore_eos=True).counts[2] == 3
+    assert tiny.chat(max_new_tokens=3, max_tokens=5, ignore_eos=True).counts[2] == 5
 
 
 def test_null_means_absent_for_every_field_of_the_schema(tiny):
@@ -133,6 +151,7 @@ def test_fields_that_change_nothing_are_ignored(tiny):
         **{"response_format": {"type": "text"}, "modalities": ["text"], "suffix": "", "best_of": 1},
         **{"grammar": "", "mirostat": 0, "mirostat_tau": 5, "typical_p": 1.0, "top_n_sigma": -1},
         **{"dry_multiplier": 0, "dry_base": 1.75, "xtc_probability": 0, "xtc_threshold": 0.1},
+        **{"regex": "", "mirostat_mode": 0},
         **{"stop_token_ids": [], "skip_special_tokens": True, "use_beam_search": False},
         **{"stop": "", "logit_bias": [], "top_logprobs": 0, "logprobs": False, "echo": False},
         "stream_options": {"include_usage": True, "include_obfuscation": False},
@@ -146,6 +165,7 @@ def test_fields_that_would_change_the_answer_are_refused_by_name(tiny):
         *[{"response_format": {"type": kind}} for kind in ("json_object", "json_schema")],
         *[{"grammar": 'root ::= "a"'}, {"json_schema": {}}, {"guided_choice": ["a"]}],
         *[{"guided_json": {}}, {"guided_regex": "a"}, {"structured_outputs": {"regex": "a"}}],
+        *[{"regex": "a"}, {"mirostat_mode": 2}],
         *[{"mirostat": 2}, {"typical_p": 0.9}, {"dry_multiplier": 0.8}, {"top_n_sigma": 1}],
         *[{"min_tokens": 1}, {"stop_token_ids": [1]}, {"use_beam_search": True}],
         *[{"prompt_logprobs": 0}, {"skip_special_tokens": False}],

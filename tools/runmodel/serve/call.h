@@ -46,7 +46,8 @@ struct Call {
 
     char *body;
     size_t length, capacity;
-    size_t received; /* kept or not */
+    size_t received;    /* kept or not */
+    size_t reply_bytes; /* held until the call ends */
 
     Problem problem;        /* once set, the rest of the body is dropped */
     unsigned status;        /* 0 until a reply is queued */
@@ -68,6 +69,8 @@ void call_set_busy(const Call *call, bool busy);
 __attribute__((format(printf, 4, 5))) void problem_set(Problem *problem, unsigned status,
                                                        const char *code, const char *format, ...);
 void problem_from_library(Problem *problem, tandem_status status, const char *message);
+/* For when server_hold() fails. */
+void problem_set_crowded(Problem *problem);
 void problem_write(const Problem *problem, FILE *stream);
 
 /* A reply's body, written through stdio. It must not move while it is open. */
@@ -81,7 +84,8 @@ bool draft_open(Draft *draft);
 /* Closes the stream. The caller frees `text`, which is NULL if memory ran out. */
 void draft_close(Draft *draft);
 
-/* Each queues a reply, and takes over what it is given. NULL stands for a failed allocation. */
+/* Each queues a reply, and takes over what it is given. NULL stands for a failed allocation. A
+ * text that the server has no room to hold becomes a 503. */
 enum MHD_Result reply(Call *call, unsigned status, const char *type, struct MHD_Response *response);
 enum MHD_Result reply_text(Call *call, unsigned status, const char *type, char *text,
                            size_t length);
@@ -96,6 +100,8 @@ enum MHD_Result reply_preflight(Call *call);
 /* ---- routes.c, tokens.c and generation.c ---- */
 
 const Route *route_find(const char *path);
+/* Sets the problem, for a path that has no route. */
+void call_refuse_path(Call *call);
 /* Sets the problem unless the server is ready. */
 bool call_finds_server_ready(Call *call);
 

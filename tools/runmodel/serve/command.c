@@ -1,5 +1,5 @@
-/* `runmodel serve`: listens, loads, serves until a signal, and drains. The main thread only waits,
- * so it can answer a signal at any stage. */
+/* `runmodel serve`: listens, loads, serves until a signal, and drains. The main thread only waits
+ * and keeps the deadlines, so it can answer a signal at any stage. */
 #include <errno.h>
 #include <malloc.h>
 #include <math.h>
@@ -105,7 +105,7 @@ static Exit load_model(Program *program, Server *server) {
         return FAILED("cannot start a thread: %s", strerror(failure));
     }
     while (load.running && signals == 0) {
-        nap(-1);
+        nap(deadlines_enforce(&server->deadlines));
     }
     if (signals > 0) {
         server->phase = PHASE_DRAINING;
@@ -167,10 +167,11 @@ static Exit serve(Program *program, Server *server, const Listener *listener) {
                       info->parallel);
         server->phase = PHASE_READY;
         while (signals == 0) {
-            nap(-1);
+            nap(deadlines_enforce(&server->deadlines));
         }
         drain(server);
     }
+    server->hanging_up = true;
     MHD_stop_daemon(daemon);
     /* Every call has cancelled its generation, which ends with the pass in progress. */
     wait_for_zero(&server->generations, INFINITY, 2);
@@ -201,8 +202,10 @@ static Exit prepare(Server *server, Listener *listener) {
 }
 
 Exit command_serve(Program *program) {
-    static Server server = {.metrics.lock = PTHREAD_MUTEX_INITIALIZER};
+    static Server server = {.metrics.lock = PTHREAD_MUTEX_INITIALIZER,
+                            .deadlines.lock = PTHREAD_MUTEX_INITIALIZER};
     server.settings = &program->arguments.serve;
+    server.deadlines.seconds = server.settings->idle_seconds;
     server.started_at = time(NULL);
     CHECK(program_require_model(program));
     Listener listener;

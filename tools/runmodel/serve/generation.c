@@ -28,6 +28,8 @@ struct Generation {
 
     pthread_mutex_t lock; /* over the fields from here to `problem` */
     Bytes pending;
+    size_t collected; /* the length of `sending` */
+    size_t held;      /* of both, as the server counts it */
     bool paused;
     bool ended;         /* nothing more will be added */
     tandem_event usage; /* the last event, without its pointers */
@@ -88,6 +90,7 @@ static void end(Generation *generation) {
 
 static void release(Generation *generation) {
     if (atomic_fetch_sub(&generation->holders, 1) == 1) {
+        server_hold(generation->server, &generation->held, 0);
         close(generation->bell);
         pthread_mutex_destroy(&generation->lock);
         free(generation->pending.data);
@@ -106,6 +109,11 @@ static void take_event(Generation *generation, const tandem_event *event) {
             problem_from_library(&generation->problem, event->status, event->text);
         }
         end(generation);
+    } else if (!server_hold(generation->server, &generation->held,
+                            generation->collected + generation->pending.length + event->length)) {
+        problem_set_crowded(&generation->problem);
+        end(generation);
+        tandem_cancel(engine, event->request);
     } else if (!append(generation, event->text, event->length)) {
         problem_from_library(&generation->problem, TANDEM_ERROR_MEMORY, "out of memory");
         end(generation);
@@ -143,9 +151,15 @@ static bool collect(Generation *generation) {
     bool ended = generation->ended;
     if (ended || generation->request.streams) {
         Bytes spare = {generation->sending.data, 0, generation->sending.capacity};
+        if (spare.capacity > ALLOWANCE_BYTES) {
+            free(spare.data);
+            spare = (Bytes){0};
+        }
         generation->sending = generation->pending;
         generation->pending = spare;
         generation->sent = 0;
+        generation->collected = generation->sending.length;
+        server_hold(generation->server, &generation->held, generation->collected);
     }
     if (generation->paused) {
         /* Under the lock, so that it cannot overtake the next pause. */
@@ -238,6 +252,8 @@ static enum MHD_Result reply_whole(Call *call) {
     }
     Bytes whole = generation->sending;
     generation->sending = (Bytes){0};
+    call->reply_bytes = generation->held;
+    generation->held = 0;
     return reply_text(call, MHD_HTTP_OK, JSON_TYPE, whole.data, whole.length);
 }
 

@@ -10,9 +10,6 @@
 
 enum {
     LARGEST_BODY = 32 << 20,
-    /* Each call may hold this much, so that large bodies cannot lock out ordinary ones. */
-    BODY_ALLOWANCE = 256 << 10,
-    SHARED_BODY_BYTES = 4 * LARGEST_BODY,
     /* A refused body is still read up to here: most clients see no reply until they have sent
      * all of theirs, and would report only a broken pipe. */
     MOST_BYTES_READ = 2 * LARGEST_BODY,
@@ -31,15 +28,11 @@ void call_set_busy(const Call *call, bool busy) {
 
 /* ---- The body ---- */
 
-static size_t beyond_allowance(size_t capacity) {
-    return capacity > BODY_ALLOWANCE ? capacity - BODY_ALLOWANCE : 0;
-}
-
 void call_free_body(Call *call) {
     free(call->body);
-    call->server->body_bytes -= beyond_allowance(call->capacity);
+    server_hold(call->server, &call->capacity, 0);
     call->body = NULL;
-    call->length = call->capacity = 0;
+    call->length = 0;
 }
 
 static void refuse_size(Call *call) {
@@ -47,7 +40,8 @@ static void refuse_size(Call *call) {
                 "the body is larger than the limit of %d MiB", LARGEST_BODY >> 20);
 }
 
-/* Grows with what has arrived, so that merely announcing a large body takes nothing. */
+/* Grows with what has arrived, so that merely announcing a large body takes nothing. After a
+ * failure, the body must be freed. */
 static bool make_room(Call *call, size_t needed) {
     if (needed > LARGEST_BODY) {
         refuse_size(call);
@@ -57,17 +51,13 @@ static bool make_room(Call *call, size_t needed) {
     while (capacity < needed) {
         capacity *= 2;
     }
-    size_t charge = beyond_allowance(capacity) - beyond_allowance(call->capacity);
-    size_t held = atomic_fetch_add(&call->server->body_bytes, charge) + charge;
-    char *body = charge == 0 || held <= SHARED_BODY_BYTES ? realloc(call->body, capacity) : NULL;
+    bool granted = server_hold(call->server, &call->capacity, capacity);
+    char *body = granted ? realloc(call->body, capacity) : NULL;
     if (!body) {
-        call->server->body_bytes -= charge;
-        problem_set(&call->problem, MHD_HTTP_SERVICE_UNAVAILABLE, "server_busy",
-                    "too many large bodies are arriving at once; try again shortly");
+        problem_set_crowded(&call->problem);
         return false;
     }
     call->body = body;
-    call->capacity = capacity;
     return true;
 }
 
@@ -123,9 +113,7 @@ static bool check_caller(Call *call, const char *method) {
 static bool check_route(Call *call, const char *method) {
     const char *meant = strcmp(method, MHD_HTTP_METHOD_HEAD) == 0 ? MHD_HTTP_METHOD_GET : method;
     if (!call->route) {
-        problem_set(&call->problem, MHD_HTTP_NOT_FOUND, "unknown_url",
-                    "there is nothing at %.256s; OpenAI clients need a base URL that ends in /v1",
-                    call->path);
+        call_refuse_path(call);
     } else if (strcmp(meant, call->route->method) != 0) {
         problem_set(&call->problem, MHD_HTTP_METHOD_NOT_ALLOWED, "method_not_allowed",
                     "%.256s takes %s, not %.32s", call->path, call->route->method, method);
@@ -155,6 +143,10 @@ static enum MHD_Result check_headers(Call *call, const char *method) {
 }
 
 /* ---- libmicrohttpd's callbacks ---- */
+
+static Deadline *deadline_of(struct MHD_Connection *connection) {
+    return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+}
 
 static Call *call_new(Server *server, struct MHD_Connection *connection, const char *method,
                       const char *path) {
@@ -192,6 +184,7 @@ static enum MHD_Result on_request(void *server, struct MHD_Connection *connectio
     (void)version;
     Call *call = *state;
     if (!call) {
+        deadline_stop(&((Server *)server)->deadlines, deadline_of(connection));
         *state = call = call_new(server, connection, method, path);
         return call ? check_headers(call, method) : MHD_NO;
     }
@@ -218,14 +211,15 @@ static unsigned final_status(const Call *call, unsigned failure,
     if (ending == MHD_REQUEST_TERMINATED_TIMEOUT_REACHED) {
         return MHD_HTTP_REQUEST_TIMEOUT;
     }
-    return ending == MHD_REQUEST_TERMINATED_DAEMON_SHUTDOWN ? MHD_HTTP_SERVICE_UNAVAILABLE
-                                                            : STATUS_CLIENT_LEFT;
+    /* A connection that was waiting to send takes the server's hanging up for the client's. */
+    return call->server->hanging_up ? MHD_HTTP_SERVICE_UNAVAILABLE : STATUS_CLIENT_LEFT;
 }
 
 static void on_completed(void *user, struct MHD_Connection *connection, void **state,
                          enum MHD_RequestTerminationCode ending) {
     Server *server = user;
     Call *call = *state;
+    deadline_restart(&server->deadlines, deadline_of(connection));
     if (!call) {
         return;
     }
@@ -240,17 +234,25 @@ static void on_completed(void *user, struct MHD_Connection *connection, void **s
     progress_note("%s %s %u %.3f s%s%s", address_text(peer->client_addr).host, call->label, status,
                   seconds_now() - call->arrived_at, *summary ? ", " : "", summary);
     call_free_body(call);
+    server_hold(server, &call->reply_bytes, 0);
     metrics_count_response(&server->metrics, call->route ? call->route->path : "other", status);
     server->calls -= call->admitted;
     free(call);
     *state = NULL;
 }
 
-static void on_connection(void *server, struct MHD_Connection *connection, void **state,
+static void on_connection(void *user, struct MHD_Connection *connection, void **deadline,
                           enum MHD_ConnectionNotificationCode change) {
-    (void)connection;
-    (void)state;
-    ((Server *)server)->connections += change == MHD_CONNECTION_NOTIFY_STARTED ? 1 : -1;
+    Server *server = user;
+    if (change == MHD_CONNECTION_NOTIFY_STARTED) {
+        const union MHD_ConnectionInfo *socket =
+            MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD);
+        *deadline = deadline_add(&server->deadlines, socket->connect_fd);
+        server->connections++;
+    } else {
+        deadline_remove(&server->deadlines, *deadline);
+        server->connections--;
+    }
 }
 
 struct MHD_Daemon *http_start(Server *server, int socket) {

@@ -55,8 +55,16 @@ static bool is_surrogate(long unit, long first) {
     return unit >= first && unit < first + 0x400;
 }
 
-/* Rewrites the escapes that cJSON mishandles. The result is never longer, and ends in a NUL. */
-static bool mend_escapes(const char *text, size_t length, char *mended) {
+/* The length of the character at `text`, or 0 if it is not UTF-8. */
+static size_t character_length(const char *text, size_t length) {
+    utf8proc_int32_t point;
+    utf8proc_ssize_t step = utf8proc_iterate((const uint8_t *)text, (ssize_t)length, &point);
+    return step > 0 ? (size_t)step : 0;
+}
+
+/* Rewrites bad UTF-8, and the escapes that cJSON mishandles. The result ends in a NUL. Only the
+ * former can grow, to three times its length. */
+static bool mend(const char *text, size_t length, char *mended) {
     static const char replacement[] = "\xef\xbf\xbd";
     for (size_t i = 0; i < length;) {
         long unit = escaped_unit(text + i, length - i);
@@ -68,11 +76,13 @@ static bool mend_escapes(const char *text, size_t length, char *mended) {
             is_surrogate(escaped_unit(text + i + step, length - i - step), 0xdc00)) {
             step += ESCAPE_LENGTH;
             mended = mempcpy(mended, text + i, step);
-        } else if (is_surrogate(unit, 0xd800) || is_surrogate(unit, 0xdc00)) {
+        } else if (is_surrogate(unit, 0xd800) || is_surrogate(unit, 0xdc00) ||
+                   character_length(text + i, length - i) == 0) {
             mended = stpcpy(mended, replacement);
         } else if (unit == 0) {
             *mended++ = (char)NUL_MARK;
         } else {
+            step = step == 1 ? character_length(text + i, length - i) : step;
             mended = mempcpy(mended, text + i, step);
         }
         i += step;
@@ -82,13 +92,12 @@ static bool mend_escapes(const char *text, size_t length, char *mended) {
 }
 
 cJSON *json_parse_object(const char *text, size_t length) {
-    if (length == 0 || memchr(text, '\0', length) || !is_utf8(text, length)) {
+    if (length == 0 || memchr(text, '\0', length)) {
         return NULL;
     }
-    char *mended = malloc(length + 1);
-    cJSON *root = mended && mend_escapes(text, length, mended)
-                      ? cJSON_ParseWithOpts(mended, NULL, true)
-                      : NULL;
+    char *mended = malloc((is_utf8(text, length) ? 1 : 3) * length + 1);
+    cJSON *root =
+        mended && mend(text, length, mended) ? cJSON_ParseWithOpts(mended, NULL, true) : NULL;
     free(mended);
     if (!cJSON_IsObject(root)) {
         cJSON_Delete(root);
@@ -104,13 +113,6 @@ const char *json_take_string(cJSON *item, size_t *length) {
         *mark++ = '\0';
     }
     return text;
-}
-
-/* The length of the character at `text`, or 0 if it is not UTF-8. */
-static size_t character_length(const char *text, size_t length) {
-    utf8proc_int32_t point;
-    utf8proc_ssize_t step = utf8proc_iterate((const uint8_t *)text, (ssize_t)length, &point);
-    return step > 0 ? (size_t)step : 0;
 }
 
 bool is_utf8(const char *text, size_t length) {

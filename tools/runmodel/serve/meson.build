@@ -1,5 +1,6 @@
 serve_sources = files(
   'command.c',
+  'deadlines.c',
   'generation.c',
   'guards.c',
   'http.c',

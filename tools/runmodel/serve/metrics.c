@@ -127,7 +127,7 @@ void metrics_write(Metrics *metrics, const ServerGauges *gauges, tandem_engine *
                    FILE *stream) {
     write_value(stream, "ready", "1 while the server takes requests.", gauges->ready);
     write_value(stream, "http_connections", "Open connections.", gauges->connections);
-    write_value(stream, "http_body_bytes", "Shared memory that large request bodies hold.",
+    write_value(stream, "http_body_bytes", "Shared memory that large bodies and replies hold.",
                 (double)gauges->body_bytes);
     pthread_mutex_lock(&metrics->lock);
     write_heading(stream, "http_responses_total", "counter", "Requests, by how they ended.");

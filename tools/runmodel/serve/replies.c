@@ -57,6 +57,11 @@ void problem_from_library(Problem *problem, tandem_status status, const char *me
     problem_set(problem, MHD_HTTP_INTERNAL_SERVER_ERROR, NULL, "%s", message);
 }
 
+void problem_set_crowded(Problem *problem) {
+    problem_set(problem, MHD_HTTP_SERVICE_UNAVAILABLE, "server_busy",
+                "too many large bodies and replies are under way at once; try again shortly");
+}
+
 static void write_optional(FILE *stream, const char *key, const char *text) {
     fprintf(stream, ",\"%s\":", key);
     if (text && *text) {
@@ -132,6 +137,12 @@ enum MHD_Result reply(Call *call, unsigned status, const char *type,
 
 enum MHD_Result reply_text(Call *call, unsigned status, const char *type, char *text,
                            size_t length) {
+    call_free_body(call);
+    if (text && !server_hold(call->server, &call->reply_bytes, length)) {
+        free(text);
+        problem_set_crowded(&call->problem);
+        return reply_problem(call);
+    }
     struct MHD_Response *response =
         text ? MHD_create_response_from_buffer_with_free_callback(length, text, free) : NULL;
     if (!response) {

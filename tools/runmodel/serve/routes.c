@@ -85,3 +85,22 @@ const Route *route_find(const char *path) {
     }
     return NULL;
 }
+
+void call_refuse_path(Call *call) {
+    static const char base[] = "/v1/";
+    if (strncmp(call->path, base, strlen(base)) != 0) {
+        problem_set(&call->problem, MHD_HTTP_NOT_FOUND, "unknown_url",
+                    "there is nothing at %.256s; OpenAI clients need a base URL that ends in /v1",
+                    call->path);
+        return;
+    }
+    char list[512] = "";
+    for (size_t i = 0; i < sizeof routes / sizeof *routes; i++) {
+        const char *path = routes[i].path;
+        size_t used = strlen(list);
+        snprintf(list + used, sizeof list - used, "%s%s %s%s", i > 0 ? ", " : "", routes[i].method,
+                 path, path[strlen(path) - 1] == '/' ? "ID" : "");
+    }
+    problem_set(&call->problem, MHD_HTTP_NOT_FOUND, "unknown_url",
+                "the route %.256s is not supported; this server has %s", call->path, list);
+}

@@ -3,6 +3,23 @@
 #include <sys/eventfd.h>
 #include <time.h>
 
+static size_t beyond_allowance(size_t size) {
+    return size > ALLOWANCE_BYTES ? size - ALLOWANCE_BYTES : 0;
+}
+
+bool server_hold(Server *server, size_t *held, size_t size) {
+    size_t before = beyond_allowance(*held);
+    size_t after = beyond_allowance(size);
+    size_t total = server->body_bytes;
+    do {
+        if (total - before + after > SHARED_BYTES) {
+            return false;
+        }
+    } while (!atomic_compare_exchange_weak(&server->body_bytes, &total, total - before + after));
+    *held = size;
+    return true;
+}
+
 double seconds_now(void) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);

@@ -4,8 +4,15 @@
 
 #include <stdatomic.h>
 
+#include "tools/runmodel/serve/deadlines.h"
 #include "tools/runmodel/serve/guards.h"
 #include "tools/runmodel/serve/metrics.h"
+
+enum {
+    /* Any body or reply may hold this much, so that large ones cannot lock out ordinary ones. */
+    ALLOWANCE_BYTES = 256 << 10,
+    SHARED_BYTES = 128 << 20,
+};
 
 typedef enum Phase {
     PHASE_LOADING,
@@ -17,6 +24,7 @@ typedef struct Server {
     const ServeArguments *settings;
     Guards guards;
     Metrics metrics;
+    Deadlines deadlines;
     int64_t started_at; /* Unix time */
 
     _Atomic Phase phase;
@@ -24,9 +32,14 @@ typedef struct Server {
     atomic_int connections;
     atomic_int calls;         /* admitted, and not yet answered in full */
     atomic_int generations;   /* submitted, and still owed their last event */
-    atomic_size_t body_bytes; /* held by all calls, beyond each one's allowance */
+    atomic_size_t body_bytes; /* held by bodies and replies, beyond their allowances */
     int cancel_bell;          /* rung once, and never cleared, to end every generation */
+    atomic_bool hanging_up;   /* on every connection that is left */
 } Server;
+
+/* Changes what a body or a reply holds from `*held` bytes to `size`. False, with no change, if it
+ * would grow past what is left of SHARED_BYTES. */
+bool server_hold(Server *server, size_t *held, size_t size);
 
 /* On a clock that never steps. */
 double seconds_now(void);

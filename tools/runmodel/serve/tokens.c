@@ -9,6 +9,13 @@
 #define INVALID(call, ...)                                                                         \
     (problem_set(&(call)->problem, MHD_HTTP_BAD_REQUEST, NULL, __VA_ARGS__), false)
 
+/* These keep a reply under 64 MiB, whatever its text needs in escapes. */
+enum {
+    MOST_IDS = 8000000,
+    MOST_SPELLED_TOKENS = 500000,
+    MOST_SPELLED_BYTES = 4 << 20,
+};
+
 typedef struct Tokens {
     tandem_token *ids;
     size_t count;
@@ -30,7 +37,11 @@ static bool read_switch(Call *call, const cJSON *body, const char *name, bool *v
 }
 
 static bool succeeded(Call *call, tandem_status status, const tandem_error *error) {
-    if (status != TANDEM_OK) {
+    if (status == TANDEM_ERROR_TEMPLATE) {
+        char message[sizeof "messages: " + sizeof error->message];
+        snprintf(message, sizeof message, "messages: %s", error->message);
+        problem_from_library(&call->problem, status, message);
+    } else if (status != TANDEM_OK) {
         problem_from_library(&call->problem, status, error->message);
     }
     return status == TANDEM_OK;
@@ -113,12 +124,44 @@ static void write_list(FILE *stream, const char *key, const tandem_engine *engin
     fputc(']', stream);
 }
 
+/* Whether the tokens are few enough to have their text in a reply, which the field `name` asks. */
+static bool check_spelling(Call *call, const char *name, Tokens tokens) {
+    if (tokens.count > MOST_SPELLED_TOKENS) {
+        return INVALID(
+            call, "%s: %zu tokens are too many to spell; the most is %d, so send them in parts",
+            name, tokens.count, MOST_SPELLED_TOKENS);
+    }
+    size_t bytes = 0;
+    for (size_t i = 0; i < tokens.count; i++) {
+        size_t length = 0;
+        tandem_token_bytes(call->server->engine, tokens.ids[i], &length);
+        bytes += length;
+    }
+    if (bytes > MOST_SPELLED_BYTES) {
+        return INVALID(call,
+                       "%s: the tokens spell %zu bytes; the most is %d MiB, so send them in parts",
+                       name, bytes, MOST_SPELLED_BYTES >> 20);
+    }
+    return true;
+}
+
+static bool check_count(Call *call, Tokens tokens) {
+    return tokens.count <= MOST_IDS ||
+           INVALID(call, "the text has %zu tokens; the most is %d, so send it in parts",
+                   tokens.count, MOST_IDS);
+}
+
 static bool answer_tokenize(Call *call, const cJSON *body, FILE *stream) {
     bool pieces = false;
     bool texts = false;
     Tokens tokens = {0};
     if (!read_switch(call, body, "with_pieces", &pieces) ||
         !read_switch(call, body, "return_token_strs", &texts) || !tokenize(call, body, &tokens)) {
+        return false;
+    }
+    const char *asker = pieces ? "with_pieces" : "return_token_strs";
+    if (!(pieces || texts ? check_spelling(call, asker, tokens) : check_count(call, tokens))) {
+        tandem_free(tokens.ids);
         return false;
     }
     const tandem_engine *engine = call->server->engine;
@@ -161,6 +204,7 @@ static bool answer_detokenize(Call *call, const cJSON *body, FILE *stream) {
     size_t length = 0;
     tandem_error error;
     bool done = read_tokens(call, field(body, "tokens"), &tokens) &&
+                check_spelling(call, "tokens", tokens) &&
                 succeeded(call,
                           tandem_detokenize(call->server->engine, tokens.ids, tokens.count, &text,
                                             &length, &error),
@@ -182,7 +226,7 @@ static enum MHD_Result handle(Call *call, bool (*answer)(Call *, const cJSON *, 
     cJSON *body = json_parse_object(call->body, call->length);
     if (!body) {
         return REFUSE(call, MHD_HTTP_BAD_REQUEST, NULL,
-                      "the body is not valid JSON; it should be one object, in UTF-8");
+                      "the body is not valid JSON; it should be one object");
     }
     Draft draft;
     bool opened = draft_open(&draft);
