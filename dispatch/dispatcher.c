@@ -287,6 +287,10 @@ tandem_status dispatcher_copy_page(Dispatcher *dispatcher, PagePlace to, PagePla
                : abandon_work(dispatcher, &failure, error);
 }
 
+void dispatcher_copy_weights(Dispatcher *dispatcher) {
+    weight_cache_copy_more(&dispatcher->weights[CPU]);
+}
+
 tandem_status dispatcher_write_trace(Dispatcher *dispatcher, char **json, tandem_error *error) {
     if (!dispatcher->executor.trace) {
         return FAIL(error, TANDEM_ERROR_ARGUMENT, "the engine was opened without the trace option");
@@ -335,6 +339,7 @@ static void add_offloading(const Offloader *offloader, OffloadStats *total, Devi
 DispatchStats dispatcher_stats(const Dispatcher *dispatcher) {
     const Executor *executor = &dispatcher->executor;
     DispatchStats stats = {dispatcher->passes, dispatcher->tokens, executor->activation_transfers,
+                           .weight_bytes_to_copy = dispatcher->weights[CPU].bytes_to_copy,
                            .gpu_wait_seconds = executor->gpu_wait_seconds};
     for (int index = 0; index < dispatcher->plan->machine->count; index++) {
         const Device *device = executor_device(executor, index);

@@ -31,6 +31,7 @@ typedef struct DispatchStats {
     uint64_t activation_transfers;
     uint64_t allocations_after_load;
     uint64_t weight_bytes_uploaded_after_load;
+    uint64_t weight_bytes_to_copy; /* by dispatcher_copy_weights */
     uint64_t blas_calls, kernel_launches;
     double gpu_wait_seconds;
     OffloadStats offload;
@@ -59,6 +60,9 @@ tandem_status dispatcher_await(Dispatcher *dispatcher, ResultSlice *slice, tande
 /* Between passes. At most one end is stored. Takes effect before any later copy or pass. */
 tandem_status dispatcher_copy_page(Dispatcher *dispatcher, PagePlace to, PagePlace from,
                                    tandem_error *error);
+
+/* Between passes: moves a few more of the CPU's experts to where they are read faster. */
+void dispatcher_copy_weights(Dispatcher *dispatcher);
 
 DispatchStats dispatcher_stats(const Dispatcher *dispatcher);
 /* As trace_write. It must have been opened `traced`. */

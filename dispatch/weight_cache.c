@@ -11,6 +11,8 @@
 
 /* Loading goes in pieces, so that progress moves and the file's pages are given back as it goes. */
 #define PIECE_BYTES (32 * MIB)
+/* What is copied between two passes: about a millisecond's worth. */
+#define LATE_PIECE_BYTES (8 * MIB)
 
 typedef enum Residence {
     RESIDENCE_NONE,
@@ -20,6 +22,14 @@ typedef enum Residence {
                      */
     RESIDENCE_BORROWED, /* ...and which the CPU reads too */
 } Residence;
+
+struct LateCopy {
+    LateCopy *next;
+    const Weight *weight;
+    size_t offset; /* of its place in the buffer */
+    int copied;    /* its first matrices */
+    const void *addresses[];
+};
 
 static int matrix_count(const Weight *weight) {
     return MAX(1, weight->expert_count);
@@ -73,6 +83,25 @@ static Residence residence(const Plan *plan, int index, int device) {
     bool asked = plan->host_copies == COPY_ALL ||
                  (plan->host_copies == COPY_EXPERTS && weight->expert_count > 0);
     return weight->mapped && (asked || !is_aligned(weight)) ? RESIDENCE_COPY : RESIDENCE_IN_PLACE;
+}
+
+/* Experts that are copied only for speed serve from the mapping at first, through their table of
+ * addresses, so that the first token does not wait for the copy. */
+static bool is_copied_late(const Plan *plan, int index, int device) {
+    return device == CPU && plan->host_copies == COPY_EXPERTS &&
+           residence(plan, index, CPU) == RESIDENCE_COPY &&
+           plan->weights[index]->expert_count > 0 && is_aligned(plan->weights[index]);
+}
+
+/* Where the matrices from `first` on stop lying end to end, in the file or in a copy, or `end`. */
+static int end_of_run(const Weight *weight, int first, int end) {
+    size_t size = weight_matrix_bytes(weight);
+    int next = first + 1;
+    while (next < end && size % DEVICE_ALIGNMENT == 0 &&
+           weight->addresses[next] == (const uint8_t *)weight->addresses[next - 1] + size) {
+        next++;
+    }
+    return next;
 }
 
 static size_t total_size(const Plan *plan, int device, Residence where,
@@ -155,17 +184,15 @@ static tandem_status copy_weight(Loader *loader, const Weight *weight) {
         cpu_device_place(loader->buffer->device, &first, matrix_count(weight),
                          round_up(size, DEVICE_ALIGNMENT));
     }
+    /* Matrices that lie end to end go together, which lets threads share the work. */
+    for (int first = 0, end = 0; first < matrix_count(weight); first = end) {
+        end = end_of_run(weight, first, matrix_count(weight));
+        TRY(copy_bytes(loader, loader->used + matrix_offset(weight, first),
+                       weight->addresses[first], (size_t)(end - first) * size));
+    }
     const void *table[MAX_EXPERTS];
-    /* Matrices that lie end to end on both sides go together, which lets threads share the work. */
-    for (int first = 0, end = 1; first < matrix_count(weight); end++) {
-        const uint8_t *source = weight->addresses[first];
-        size_t run = (size_t)(end - first) * size;
-        table[end - 1] = start + matrix_offset(weight, end - 1);
-        if (end == matrix_count(weight) || size % DEVICE_ALIGNMENT != 0 ||
-            weight->addresses[end] != source + run) {
-            TRY(copy_bytes(loader, loader->used + matrix_offset(weight, first), source, run));
-            first = end;
-        }
+    for (int matrix = 0; matrix < matrix_count(weight); matrix++) {
+        table[matrix] = start + matrix_offset(weight, matrix);
     }
     TRY(store(loader, loader->used, table, (size_t)weight->expert_count * sizeof *table));
     loader->cache->placed[weight->index] = (PlacedWeight){start, (const void *const *)start};
@@ -186,7 +213,10 @@ static tandem_status fill_buffer(Loader *loader, int index, Residence where, Mem
         TRY(uploader_open(&loader->uploader, device, size, loader->error));
     }
     for (int i = 0; i < plan->graph->weight_count; i++) {
-        if (residence(plan, i, index) == where) {
+        if (is_copied_late(plan, i, index)) {
+            loader->cache->placed[i].data = buffer->data + loader->used;
+            loader->used += copy_size(plan->weights[i]);
+        } else if (residence(plan, i, index) == where) {
             TRY(copy_weight(loader, plan->weights[i]));
         }
     }
@@ -194,9 +224,7 @@ static tandem_status fill_buffer(Loader *loader, int index, Residence where, Mem
     return device->backend->finish(device, loader->error);
 }
 
-static tandem_status use_in_place(Loader *loader, const Weight *weight) {
-    loader->cache->placed[weight->index] =
-        (PlacedWeight){(void *)weight->addresses[0], weight->addresses};
+static tandem_status read_in(Loader *loader, const Weight *weight) {
     size_t size = weight_matrix_bytes(weight);
     for (int matrix = 0; matrix < matrix_count(weight); matrix++) {
         for (size_t done = 0; done < size; done += PIECE_BYTES) {
@@ -208,6 +236,23 @@ static tandem_status use_in_place(Loader *loader, const Weight *weight) {
         }
     }
     return TANDEM_OK;
+}
+
+/* The tables are kept apart, since touching each one's place in the copy would take a huge page. */
+static tandem_status defer_copy(Loader *loader, const Weight *weight) {
+    WeightCache *cache = loader->cache;
+    size_t size = (size_t)weight->expert_count * sizeof(void *);
+    LateCopy *late = malloc(sizeof *late + size);
+    if (!late) {
+        return FAIL_MEMORY(loader->error);
+    }
+    PlacedWeight *placed = &cache->placed[weight->index];
+    *late = (LateCopy){cache->late_copies, weight,
+                       (size_t)((uint8_t *)placed->data - cache->buffer.data)};
+    placed->experts = memcpy(late->addresses, weight->addresses, size);
+    cache->late_copies = late;
+    cache->bytes_to_copy += weight_bytes(weight);
+    return read_in(loader, weight);
 }
 
 static tandem_status load_device(Loader *loader, WeightCache caches[MAX_DEVICES], int index) {
@@ -222,9 +267,13 @@ static tandem_status load_device(Loader *loader, WeightCache caches[MAX_DEVICES]
         TRY(fill_buffer(loader, index, RESIDENCE_LENT, MEMORY_PINNED, &cache->shared));
     }
     for (int i = 0; i < plan->graph->weight_count; i++) {
+        const Weight *weight = plan->weights[i];
         Residence where = residence(plan, i, index);
         if (where == RESIDENCE_IN_PLACE) {
-            TRY(use_in_place(loader, plan->weights[i]));
+            cache->placed[i] = (PlacedWeight){(void *)weight->addresses[0], weight->addresses};
+            TRY(read_in(loader, weight));
+        } else if (is_copied_late(plan, i, index)) {
+            TRY(defer_copy(loader, weight));
         } else if (where == RESIDENCE_BORROWED) {
             cache->placed[i] = caches[integrated_user(plan, i)].placed[i];
         }
@@ -265,7 +314,41 @@ tandem_status weight_caches_load(WeightCache caches[MAX_DEVICES], const Plan *pl
     return TANDEM_OK;
 }
 
+void weight_cache_copy_more(WeightCache *cache) {
+    LateCopy *late = cache->late_copies;
+    while (late && late->copied == late->weight->expert_count) {
+        late = late->next;
+    }
+    if (!late) {
+        return;
+    }
+    const Weight *weight = late->weight;
+    size_t size = weight_matrix_bytes(weight);
+    int first = late->copied;
+    int most = (int)MIN(MAX(LATE_PIECE_BYTES / size, 1), (size_t)(weight->expert_count - first));
+    late->copied = end_of_run(weight, first, first + most);
+    Buffer from =
+        buffer_wrap(MEMORY_MAPPED, weight->addresses[first], (size_t)(late->copied - first) * size);
+    /* Within host memory, and within bounds, a copy cannot fail. */
+    buffer_copy(cache->buffer.device, QUEUE_COPY, &cache->buffer,
+                late->offset + matrix_offset(weight, first), &from, 0, from.size, NULL);
+    for (int matrix = first; matrix < late->copied; matrix++) {
+        late->addresses[matrix] = cache->buffer.data + late->offset + matrix_offset(weight, matrix);
+    }
+    cache->bytes_to_copy -= from.size;
+    /* The earlier ones too, since reading a page maps its neighbours again. */
+    for (int begin = 0, end = 0; begin < late->copied; begin = end) {
+        end = end_of_run(weight, begin, late->copied);
+        mapping_release(weight->addresses[begin], (size_t)(end - begin) * size);
+    }
+}
+
 void weight_cache_free(WeightCache *cache) {
+    while (cache->late_copies) {
+        LateCopy *next = cache->late_copies->next;
+        free(cache->late_copies);
+        cache->late_copies = next;
+    }
     buffer_free(&cache->buffer);
     buffer_free(&cache->shared);
     free(cache->placed);

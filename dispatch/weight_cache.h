@@ -5,11 +5,15 @@
 #include "backends/buffer.h"
 #include "dispatch/plan.h"
 
+typedef struct LateCopy LateCopy;
+
 typedef struct WeightCache {
     Buffer buffer;
     Buffer shared;           /* pinned: those of an integrated GPU that the CPU reads too */
     PlacedWeight *placed;    /* [Graph.weight_count] */
     uint64_t uploaded_bytes; /* of weights, without their padding */
+    LateCopy *late_copies;   /* experts that the CPU reads from the mapping until they are copied */
+    uint64_t bytes_to_copy;
 } WeightCache;
 
 /* Either call may be NULL. */
@@ -30,4 +34,6 @@ void weight_cache_measure(const Plan *plan, int device, DevicePlan *memory);
 /* Fills a cache for each device. They start as {0}; free them even if this fails. */
 tandem_status weight_caches_load(WeightCache caches[MAX_DEVICES], const Plan *plan,
                                  const LoadHooks *hooks, tandem_error *error);
+/* Between passes: copies a few MiB of `bytes_to_copy`, and gives their pages of the file back. */
+void weight_cache_copy_more(WeightCache *cache);
 void weight_cache_free(WeightCache *cache);

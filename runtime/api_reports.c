@@ -287,6 +287,7 @@ tandem_status tandem_engine_stats(tandem_engine *engine, char **json, tandem_err
     json_add_count(&out, out.root, "allocations_after_load", stats.allocations_after_load);
     json_add_count(&out, out.root, "weight_bytes_uploaded_after_load",
                    stats.weight_bytes_uploaded_after_load);
+    json_add_count(&out, out.root, "weight_bytes_to_copy", stats.weight_bytes_to_copy);
     json_add_count(&out, out.root, "blas_calls", stats.blas_calls);
     json_add_count(&out, out.root, "kernel_launches", stats.kernel_launches);
     add_offloading(&out, plan, &stats);

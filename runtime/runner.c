@@ -113,6 +113,16 @@ tandem_status runner_pass(Runner *runner, const Batch *batch, LogitsTaker *take,
     return TANDEM_OK;
 }
 
+bool runner_copy_weights(Runner *runner) {
+    if (runner_stats(runner).dispatch.weight_bytes_to_copy == 0) {
+        return false;
+    }
+    runner_begin_turn(runner);
+    dispatcher_copy_weights(runner->dispatcher);
+    runner_end_turn(runner);
+    return true;
+}
+
 tandem_status runner_write_trace(Runner *runner, char **json, tandem_error *error) {
     runner_begin_turn(runner);
     tandem_status status = dispatcher_write_trace(runner->dispatcher, json, error);

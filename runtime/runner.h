@@ -26,7 +26,9 @@ typedef void LogitsTaker(void *context, int output, const float *logits);
 tandem_status runner_pass(Runner *runner, const Batch *batch, LogitsTaker *take, void *context,
                           tandem_error *error);
 
-/* These take a turn of their own. */
+/* These take a turn of their own. The first is for idle moments, and is false once it has no work.
+ */
+bool runner_copy_weights(Runner *runner);
 tandem_status runner_write_trace(Runner *runner, char **json, tandem_error *error);
 tandem_status runner_start_profile(Runner *runner, tandem_error *error);
 tandem_status runner_take_profile(Runner *runner, DispatchProfile *profile, tandem_error *error);

@@ -76,7 +76,7 @@ static Generation *remove_ended(Scheduler *scheduler) {
 static void *serve(void *argument) {
     Scheduler *scheduler = argument;
     Batcher *batcher = &scheduler->batcher;
-    for (bool idle = true; take_news(scheduler, idle);) {
+    for (bool idle = false; take_news(scheduler, idle);) {
         batcher_arrange(batcher, scheduler->known);
         Generation *ended = remove_ended(scheduler);
         /* A final event's callback may cancel the request's other generations, and wakes nobody. */
@@ -88,6 +88,7 @@ static void *serve(void *argument) {
             ended = next;
         }
         batcher_run_pass(batcher);
+        idle = idle && !runner_copy_weights(batcher->generator->runner);
     }
     return NULL;
 }

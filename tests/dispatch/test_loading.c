@@ -82,3 +82,58 @@ Test(loading, p15_mapped_experts_are_read_in_with_progress_before_the_load_retur
         cr_skip_test("the build folder's file system keeps its files in memory");
     }
 }
+
+static void feed_three_tokens(Dispatcher *dispatcher, float *logits) {
+    BatchSequence sequence = {(const tandem_token[]){5, 6, 7}, 3, 0, (const int32_t[]){0}};
+    ResultSlice slice;
+    tandem_error error;
+    ASSERT_OK(
+        dispatcher_submit(dispatcher, &(Batch){&sequence, 1, (const int32_t[]){2}, 1}, &error));
+    ASSERT_OK(dispatcher_await(dispatcher, &slice, &error));
+    memcpy(logits, slice.values, (size_t)slice.columns * sizeof(float));
+    ASSERT_OK(dispatcher_await(dispatcher, &slice, &error));
+}
+
+Test(loading, p17_experts_serve_from_the_file_until_they_are_copied_and_then_leave_it) {
+    char path[] = BUILD_DIR "/tests/copied-XXXXXX.gguf";
+    int file = copy_model(path);
+    tandem_config *config = small_model_config(
+        "{\"default_device\": \"cpu\", \"devices\": {\"cpu\": {\"numa\": \"off\"}}}");
+    Blueprint blueprint = {0};
+    Dispatcher *dispatcher = NULL;
+    tandem_error error;
+    ASSERT_OK(tandem_config_set(config, "model", path, &error));
+    ASSERT_OK(blueprint_open(&blueprint, config, &(Log){0}, &error));
+    ASSERT_OK(dispatcher_open(blueprint.plan, &(LoadHooks){0}, false, &dispatcher, &error));
+    size_t size = (size_t)blueprint.plan->limits.vocabulary_size * sizeof(float);
+    char *mapped = malloc(size);
+    char *later = malloc(size);
+    feed_three_tokens(dispatcher, (float *)mapped);
+    int steps = 0;
+    for (; dispatcher_stats(dispatcher).weight_bytes_to_copy > 0; steps++) {
+        dispatcher_copy_weights(dispatcher);
+        feed_three_tokens(dispatcher, (float *)later);
+        cr_assert_eq(memcmp(mapped, later, size), 0);
+    }
+    cr_assert_gt(steps, 1);
+    cr_assert_eq(dispatcher_stats(dispatcher).allocations_after_load, 0);
+
+    /* Spoiling the file's last experts now changes nothing. */
+    const FileTensor *last = model_file_tensor(blueprint.file, "blk.3.ffn_down_exps.weight");
+    Text bytes = {0};
+    ASSERT_OK(file_read(path, SIZE_MAX, &bytes, &error));
+    char *place = memmem(bytes.data, bytes.length, last->data, last->bytes);
+    memset(place, 0xff, last->bytes);
+    cr_assert_eq(pwrite(file, place, last->bytes, place - bytes.data), (ssize_t)last->bytes);
+    feed_three_tokens(dispatcher, (float *)later);
+    cr_assert_eq(memcmp(mapped, later, size), 0);
+
+    text_free(&bytes);
+    free(mapped);
+    free(later);
+    dispatcher_close(dispatcher);
+    blueprint_close(&blueprint);
+    tandem_config_free(config);
+    close(file);
+    unlink(path);
+}

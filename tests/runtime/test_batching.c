@@ -331,6 +331,16 @@ Test(batching, p12_logits_that_are_not_finite_fail_only_their_own_request) {
     expect_as_alone(asked, 2, CPU_TOLERANCE);
 }
 
+Test(batching, an_idle_engine_copies_its_experts) {
+    engine = open_small("{\"context\": 64}");
+    while (counter(engine, NULL, "weight_bytes_to_copy") != 0) {
+        sched_yield();
+    }
+    ask_together(1, 5, 0, 3);
+    await_all(1);
+    expect_as_alone(asked, 1, CPU_TOLERANCE);
+}
+
 Test(batching, bad_biases_and_logprobs_are_refused) {
     engine = open_small("{\"context\": 64}");
     add_prompt(&asked[0], 0, 4);

@@ -78,6 +78,23 @@ static void print_rate(const char *name, int tokens, const Rate *rate, bool json
     }
 }
 
+/* An idle engine first moves its experts to where it reads them faster. */
+static Exit await_steady_state(tandem_engine *engine) {
+    for (;;) {
+        char *json = NULL;
+        tandem_error error;
+        CHECK(outcome(tandem_engine_stats(engine, &json, &error), &error));
+        cJSON *stats = cJSON_Parse(json);
+        bool copying = cJSON_GetNumberValue(cJSON_GetObjectItem(stats, "weight_bytes_to_copy")) > 0;
+        cJSON_Delete(stats);
+        tandem_free(json);
+        if (!copying) {
+            return EXIT_OK;
+        }
+        nanosleep(&(struct timespec){.tv_nsec = 20000000}, NULL);
+    }
+}
+
 static Exit run_bench(Bench *bench, const Arguments *arguments) {
     size_t prompt = (size_t)arguments->prompt_tokens;
     CHECK(feed_random(bench, bench->depth, bench->depth));
@@ -104,6 +121,7 @@ Exit command_bench(Program *program) {
     size_t tokens = (size_t)arguments->depth + (size_t)longest;
     CHECK(program_load(program));
     CHECK(program_require_context(program, tokens));
+    CHECK(await_steady_state(program->engine));
     Bench bench = {.depth = (size_t)arguments->depth,
                    .repetitions = (size_t)arguments->repetitions,
                    .profiled = arguments->profile ? program->engine : NULL};
