@@ -155,10 +155,11 @@ static tandem_status abandon_work(Dispatcher *dispatcher, const tandem_error *fa
         Device *gpu = executor_device(&dispatcher->executor, index);
         if (dispatcher->plan->devices[index].used) {
             gpu->backend->finish(gpu, NULL);
+            /* The CPU alone queues nothing, so after its failures all is as it was. */
+            if (failure->status != TANDEM_ERROR_NUMERIC) {
+                dispatcher->lost = *failure;
+            }
         }
-    }
-    if (failure->status != TANDEM_ERROR_NUMERIC) {
-        dispatcher->lost = *failure;
     }
     return FAIL(error, failure->status, "%s", failure->message);
 }

@@ -25,15 +25,16 @@ void outlet_free(Outlet *outlet) {
     }
 }
 
+/* `room` is NULL if events go to the callback. */
 static void deliver(Outlet *outlet, tandem_event event, QueuedEvent *room) {
     event.request = outlet->id;
     event.user = outlet->user;
     event.text = event.text ? event.text : "";
-    if (outlet->on_event) {
-        outlet->on_event(&event);
-    } else {
+    if (room) {
         room->backlog = &outlet->backlog;
         event_queue_push(outlet->queue, &event, room);
+    } else {
+        outlet->on_event(&event);
     }
 }
 

@@ -1,9 +1,11 @@
 #include "backends/cpu/host_memory.h"
 
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/arithmetic.h"
+#include "base/array.h"
 
 #if GUARDS_MEMORY
 #include <sanitizer/asan_interface.h>
@@ -47,16 +49,7 @@ void host_memory_release(void *data, size_t size) {
 }
 
 void guard_set(Guard *guard, Span region, const Span *allowed, size_t count) {
-    if (count > guard->capacity) {
-        /* Mapped, since a pass takes nothing from the heap in builds that do not check either. */
-        guard_free(guard);
-        void *room = NULL;
-        size_t size = whole_pages(2 * count * sizeof(Span));
-        guard->capacity =
-            host_memory_allocate(size, &room, NULL) == TANDEM_OK ? size / sizeof(Span) : 0;
-        guard->allowed = room;
-    }
-    guard->failed = count > guard->capacity;
+    guard->failed = !ARRAY_RESERVE(guard->allowed, guard->capacity, count);
     guard->region = region;
     guard->count = guard->failed ? 0 : count;
     for (size_t i = 0; i < guard->count; i++) {
@@ -82,8 +75,6 @@ void guard_lower(const Guard *guard) {
 }
 
 void guard_free(Guard *guard) {
-    if (guard->allowed) {
-        host_memory_release(guard->allowed, guard->capacity * sizeof(Span));
-    }
+    free(guard->allowed);
     *guard = (Guard){0};
 }
