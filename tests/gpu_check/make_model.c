@@ -1,6 +1,5 @@
 /* Writes GGUF models with seeded random weights, in the shapes of real ones, for benchmarks and for
  * tests on machines that can download nothing. */
-#include <assert.h>
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,14 +9,12 @@
 #include "base/arithmetic.h"
 #include "tests/gpu_check/shapes/contents.h"
 
-enum {
-    MAX_COLUMNS = 16384,
-};
-
-static void write_tensor(const Shape *shape, const MadeTensor *tensor, Random *random, FILE *file) {
+static bool write_tensor(const Shape *shape, const MadeTensor *tensor, Random *random, FILE *file) {
     static const char zeros[GGUF_ALIGNMENT] = {0};
-    float data[MAX_COLUMNS];
-    assert(tensor->sizes[0] <= MAX_COLUMNS);
+    float *data = calloc(tensor->sizes[0], sizeof *data);
+    if (!data) {
+        return false;
+    }
     int rows = MAX(tensor->sizes[1], 1);
     size_t count = (size_t)rows * MAX(tensor->sizes[2], 1);
     size_t row_bytes = type_bytes(tensor->type, tensor->sizes[0]);
@@ -26,6 +23,8 @@ static void write_tensor(const Shape *shape, const MadeTensor *tensor, Random *r
         fwrite(data, 1, row_bytes, file);
     }
     fwrite(zeros, 1, round_up(count * row_bytes, GGUF_ALIGNMENT) - count * row_bytes, file);
+    free(data);
+    return true;
 }
 
 /* Leaves a hole in the file, which takes no room on disk. */
@@ -52,7 +51,7 @@ static bool write_model(MadeModel *model, Random *random, bool sparse, const cha
         if (sparse && model->tensors[i].content != CONTENT_ROPE_DIVISORS) {
             written = skip_tensor(&model->tensors[i], file);
         } else {
-            write_tensor(model->shape, &model->tensors[i], random, file);
+            written = write_tensor(model->shape, &model->tensors[i], random, file);
         }
     }
     written = written && !ferror(file);
