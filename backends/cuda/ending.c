@@ -3,7 +3,8 @@
 #include "base/arithmetic.h"
 
 enum {
-    MAX_TAIL_EXPERTS = 512, /* for which 8 tokens' routings fit in shared memory together */
+    MAX_TAIL_PARTS = MAX_CREW / TILE_TOKENS,
+    TAIL_GRAIN = 512, /* elements: one round of loads for a block of the usual size */
 };
 
 /* ---- Quantized outputs ---- */
@@ -75,15 +76,50 @@ static bool changes_quantized_input(const Footprint *step, const MatvecGroup *gr
     return false;
 }
 
-/* One block would take several tokens in turn, where a row program has a block for each. Only a
- * routing, which is a warp's work, loses nothing by that. */
-static bool tail_takes(const Ending *ending, const RowStep *step, int tokens, int tail_elements) {
-    int elements = MAX(step->elements, step->in.runs * step->in.run_size);
-    if (tokens > 1) {
-        return step->kind == ROW_ROUTE && ending->tail_length == 0 && elements <= MAX_TAIL_EXPERTS;
+/* Each part of a norm can sum the whole row for itself, as long as no other part changes it. */
+static bool is_divisible_norm(const RowStep *step, const Footprint *const *footprints, int count) {
+    for (int i = 0; i < count; i++) {
+        if (footprint_changes(footprints[i], &step->in, footprints[i]->tokens)) {
+            return false;
+        }
     }
-    return step->kind != ROW_MERGE_SPLITS && ending->tail_length < MAX_TAIL_STEPS &&
-           elements <= tail_elements;
+    return step->kind == ROW_NORM && step->norm.length == step->elements;
+}
+
+static bool is_divisible(const Tail *tail, const Footprint *const *footprints) {
+    for (int i = 0; i < tail->count; i++) {
+        const RowStep *step = &tail->steps[i];
+        if (step->elements != tail->steps[0].elements ||
+            !(step_may_spread(step) || is_divisible_norm(step, footprints, tail->count))) {
+            return false;
+        }
+        for (int earlier = 0; earlier < i; earlier++) {
+            if (reach_between(footprints[earlier], footprints[i]) > REACH_ELEMENT) {
+                return false;
+            }
+        }
+    }
+    return true;
+}
+
+/* Returns the most elements that a block then has in a step, to read or to write. */
+static int cut_tail(Tail *tail, const Footprint *const *footprints) {
+    int longest = 0;
+    int most = 0;
+    for (const RowStep *step = tail->steps; step < tail->steps + tail->count; step++) {
+        longest = MAX(longest, step->elements);
+        most = MAX(most, step->in.runs * step->in.run_size);
+    }
+    most = MAX(most, longest);
+    tail->parts = 1;
+    tail->part_size = longest;
+    if (longest <= TAIL_GRAIN || !is_divisible(tail, footprints)) {
+        return most;
+    }
+    size_t parts = MIN(divide_up(longest, TAIL_GRAIN), (size_t)MAX_TAIL_PARTS);
+    tail->part_size = (int)round_up(divide_up(longest, parts), STRETCH_ROWS);
+    tail->parts = (int)divide_up(longest, tail->part_size);
+    return most / longest * tail->part_size;
 }
 
 bool ending_from_program(Ending *ending, const Launch *matvecs, const Launch *next,
@@ -93,7 +129,9 @@ bool ending_from_program(Ending *ending, const Launch *matvecs, const Launch *ne
         return false;
     }
     Ending draft = *ending;
-    int tickets = 1;
+    Tail *tail = &draft.tail;
+    const Footprint *tail_footprints[MAX_TAIL_STEPS];
+    int tickets = sizeof(CrewTicket) / sizeof(Ticket);
     for (int i = 0; i < next->program.count; i++) {
         const RowStep *step = &next->program.steps[i];
         const Footprint *footprint = &next->footprints[i];
@@ -101,11 +139,15 @@ bool ending_from_program(Ending *ending, const Launch *matvecs, const Launch *ne
             take_as_output(&draft, &matvecs->group, step, tokens, &tickets)) {
             continue;
         }
-        if (!tail_takes(&draft, step, tokens, tail_elements) ||
+        if (step->kind == ROW_MERGE_SPLITS || tail->count == MAX_TAIL_STEPS ||
             changes_quantized_input(footprint, &matvecs->group)) {
             return false;
         }
-        draft.tail[draft.tail_length++] = *step;
+        tail_footprints[tail->count] = footprint;
+        tail->steps[tail->count++] = *step;
+    }
+    if (tail->count > 0 && cut_tail(tail, tail_footprints) > tail_elements) {
+        return false;
     }
     *ending = draft;
     return true;

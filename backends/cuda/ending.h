@@ -12,7 +12,7 @@ typedef struct Launch {
     Footprint footprints[MAX_ROW_STEPS]; /* of its jobs */
 } Launch;
 
-/* Fills in an empty `ending`, or returns false if the program needs its own launch. A tail is one
- * block's work, so no step of it may read or write more than `tail_elements`. */
+/* Fills in an empty `ending`, or returns false if the program needs its own launch. A matvec's
+ * block is small, so none gets more than `tail_elements` of a step. */
 bool ending_from_program(Ending *ending, const Launch *matvecs, const Launch *next,
                          int tail_elements);

@@ -58,6 +58,12 @@ __device__ inline void prefetch(const void *address) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(address)));
 }
 
+/* Loads a word of global memory that other blocks change. Since they may not be running, a loop on
+ * it needs a bound. The emulator runs them here, and the block's shared memory is then lost. */
+__device__ inline unsigned long long poll_word(const unsigned long long *address) {
+    return *static_cast<const volatile unsigned long long *>(address);
+}
+
 /* Queues a kernel. Its arguments are copied now. The result is this launch's own, where the check
  * after <<< >>> would report any earlier failure on the thread. */
 template <typename... Parameters, typename... Arguments>

@@ -120,18 +120,15 @@ tandem_status schedule_matvec(Schedule *schedule, const Matvec *matvec,
 
 /* ---- Row steps ---- */
 
-static bool may_spread(const RowStep *step) {
-    return step->kind < ROW_NORM;
-}
-
 static bool must_spread(const RowStep *step) {
     return step->kind == ROW_MERGE_SPLITS ||
-           (may_spread(step) && step->elements > MAX_UNSPREAD_ELEMENTS);
+           (step_may_spread(step) && step->elements > MAX_UNSPREAD_ELEMENTS);
 }
 
 static bool stays_spread(const Launch *launch, const RowStep *step, const Footprint *footprint) {
     const RowProgram *program = &launch->program;
-    return program->spread && may_spread(step) && step->elements == program->steps[0].elements &&
+    return program->spread && step_may_spread(step) &&
+           step->elements == program->steps[0].elements &&
            reach_into(launch, footprint) <= REACH_ELEMENT;
 }
 
@@ -159,7 +156,7 @@ tandem_status schedule_row_step(Schedule *schedule, const RowStep *step,
     } else {
         TRY(add_launch(schedule, &launch));
         launch->is_row_program = true;
-        launch->program = (RowProgram){.spread = may_spread(step)};
+        launch->program = (RowProgram){.spread = step_may_spread(step)};
     }
     launch->footprints[launch->program.count] = *footprint;
     launch->program.steps[launch->program.count++] = *step;

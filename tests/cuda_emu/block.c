@@ -26,8 +26,23 @@ enum {
 EmuBlock emu_block;
 EmuThread *emu_thread;
 
-static EmuThread threads[EMU_MAX_THREADS];
-static unsigned fiber_count;
+/* Room for a block. */
+typedef struct Seat {
+    EmuThread threads[EMU_MAX_THREADS];
+    unsigned fiber_count;
+} Seat;
+
+typedef struct Grid {
+    uint64_t blocks, started;
+    uint64_t order; /* random bits */
+    unsigned block_size;
+    bool spoiled;
+    int resident;    /* blocks, of which the last is running */
+    bool giving_way; /* that one is about to */
+} Grid;
+
+static Seat seats[EMU_RESIDENT_BLOCKS];
+static Grid grid;
 static EmuThread scheduler;
 static EMU_THREAD_LOCAL bool in_kernel;
 
@@ -52,21 +67,24 @@ static void thread_main(void) {
     }
 }
 
-static void prepare_threads(uint3 shape, unsigned count) {
+static EmuThread *prepare_threads(Seat *seat) {
     if (!emu_block.stacks) {
-        emu_block.stacks = emu_map((size_t)EMU_MAX_THREADS * EMU_STACK_STRIDE, PROT_NONE);
+        emu_block.stacks = emu_map((size_t)EMU_STACK_COUNT * EMU_STACK_STRIDE, PROT_NONE);
     }
-    for (; fiber_count < count; fiber_count++) {
-        char *stack = emu_block.stacks + (size_t)fiber_count * EMU_STACK_STRIDE + STACK_GUARD;
+    for (unsigned i = seat->fiber_count; i < grid.block_size; i = ++seat->fiber_count) {
+        size_t index = (size_t)(seat - seats) * EMU_MAX_THREADS + i;
+        char *stack = emu_block.stacks + index * EMU_STACK_STRIDE + STACK_GUARD;
         size_t size = EMU_STACK_STRIDE - STACK_GUARD;
         emu_protect(stack, size, PROT_READ | PROT_WRITE);
-        emu_fiber_create(&threads[fiber_count].fiber, stack,
-                         size - fiber_count % 64 * STACK_STAGGER, thread_main);
-        threads[fiber_count].rank = fiber_count;
+        emu_fiber_create(&seat->threads[i].fiber, stack, size - i % 64 * STACK_STAGGER,
+                         thread_main);
+        seat->threads[i].rank = i;
     }
-    for (unsigned i = 0; i < count; i++) {
-        threads[i].index = (uint3){i % shape.x, i / shape.x % shape.y, i / shape.x / shape.y};
+    uint3 shape = emu_block.launch.block;
+    for (unsigned i = 0; i < grid.block_size; i++) {
+        seat->threads[i].index = (uint3){i % shape.x, i / shape.x % shape.y, i / shape.x / shape.y};
     }
+    return seat->threads;
 }
 
 static EmuWait wait_of(const EmuThread *thread) {
@@ -193,6 +211,25 @@ static EmuThread *chain(EmuThread *warp, uint32_t lanes, bool descending) {
     return first;
 }
 
+void emu_give_way(void) {
+    if (grid.started < grid.blocks && grid.resident < EMU_RESIDENT_BLOCKS) {
+        grid.giving_way = true;
+        emu_wait(EMU_WARP_BARRIER, 1U << emu_thread->rank % EMU_WARP_SIZE, 0, 0, __FILE__,
+                 __LINE__);
+    }
+}
+
+static void run_blocks(void);
+
+static void give_way(void) {
+    uint3 index = emu_block.index;
+    grid.giving_way = false;
+    emu_count_loads();
+    run_blocks();
+    emu_block.index = index;
+    emu_shared_begin_block();
+}
+
 static void run_warp(EmuThread *warp, unsigned lane_count, bool descending) {
     uint32_t present = UINT32_MAX >> (EMU_WARP_SIZE - lane_count);
     uint32_t chained = 0;
@@ -202,11 +239,15 @@ static void run_warp(EmuThread *warp, unsigned lane_count, bool descending) {
             chained = ready;
         }
         emu_wait_inline(EMU_EXIT, 0, 0, 0, NULL, 0);
+        if (grid.giving_way) {
+            give_way();
+            chained = 0;
+        }
     }
 }
 
 /* Once every warp has stopped: returns false if all have ended, and otherwise opens the barrier. */
-static bool pass_barrier(unsigned count) {
+static bool pass_barrier(EmuThread *threads, unsigned count) {
     uint64_t votes = 0;
     for (unsigned i = 0; i < count; i++) {
         if (threads[i].place != threads[0].place) {
@@ -224,7 +265,7 @@ static bool pass_barrier(unsigned count) {
     return true;
 }
 
-static void run_block(unsigned count, bool descending) {
+static void run_block(EmuThread *threads, unsigned count, bool descending) {
     unsigned warps = divide_up(count, EMU_WARP_SIZE);
     emu_shared_begin_block();
     do {
@@ -232,7 +273,24 @@ static void run_block(unsigned count, bool descending) {
             unsigned first = (descending ? warps - 1 - i : i) * EMU_WARP_SIZE;
             run_warp(&threads[first], MIN(count - first, (unsigned)EMU_WARP_SIZE), descending);
         }
-    } while (pass_barrier(count));
+    } while (pass_barrier(threads, count));
+}
+
+/* All that have not started, in the next free seat. */
+static void run_blocks(void) {
+    EmuThread *threads = prepare_threads(&seats[grid.resident++]);
+    uint3 shape = emu_block.launch.grid;
+    while (grid.started < grid.blocks) {
+        uint64_t turn = grid.started++;
+        uint64_t block = grid.order & 2 ? grid.blocks - 1 - turn : turn;
+        emu_block.index =
+            (uint3){block % shape.x, block / shape.x % shape.y, block / shape.x / shape.y};
+        if (block > 0 || !grid.spoiled) {
+            run_block(threads, grid.block_size, (grid.order + turn) & 1);
+        }
+        emu_count_loads();
+    }
+    grid.resident--;
 }
 
 void emu_run_grid(const EmuCard *card, const EmuLaunch *launch) {
@@ -241,26 +299,18 @@ void emu_run_grid(const EmuCard *card, const EmuLaunch *launch) {
     stack_t earlier;
     sigaltstack(&(stack_t){.ss_sp = signal_stack, .ss_size = sizeof signal_stack}, &earlier);
 
-    uint3 grid = launch->grid;
-    uint64_t blocks = (uint64_t)grid.x * grid.y * grid.z;
-    unsigned count = launch->block.x * launch->block.y * launch->block.z;
-    prepare_threads(launch->block, count);
+    grid = (Grid){
+        .blocks = (uint64_t)launch->grid.x * launch->grid.y * launch->grid.z,
+        .order = random_bits(&emu.random),
+        .block_size = launch->block.x * launch->block.y * launch->block.z,
+        .spoiled = emu.spoiled && strstr(emu_kernel_name(launch->kernel), emu.spoiled),
+    };
     emu_block.launch = *launch;
     emu_block.card = card;
     emu_thread = &scheduler;
     in_kernel = true;
     emu_shared_begin_kernel(launch->shared_bytes);
-
-    uint64_t order = random_bits(&emu.random);
-    bool spoiled = emu.spoiled && strstr(emu_kernel_name(launch->kernel), emu.spoiled);
-    for (uint64_t i = 0; i < blocks; i++) {
-        uint64_t block = order & 2 ? blocks - 1 - i : i;
-        emu_block.index = (uint3){block % grid.x, block / grid.x % grid.y, block / grid.x / grid.y};
-        if (block > 0 || !spoiled) {
-            run_block(count, (order + i) & 1);
-        }
-        emu_count_loads();
-    }
+    run_blocks();
     in_kernel = false;
     sigaltstack(&earlier, NULL);
 }

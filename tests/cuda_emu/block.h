@@ -1,6 +1,6 @@
 /* The threads of the running block, as kernels see them. Each is a fiber. Blocks run one at a time,
  * and each warp as far as it can go, in rounds: every lane runs to its next barrier, warp operation
- * or end, and hands over to the next. */
+ * or end, and hands over to the next. A block that polls stays resident while the rest run. */
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -17,6 +17,8 @@ extern "C" {
 enum {
     EMU_WARP_SIZE = 32,
     EMU_MAX_THREADS = 1024,
+    EMU_RESIDENT_BLOCKS = 3,
+    EMU_STACK_COUNT = EMU_RESIDENT_BLOCKS * EMU_MAX_THREADS,
     EMU_STACK_STRIDE = 256 * 1024,
 };
 
@@ -72,13 +74,17 @@ cudaError_t emu_launch(const EmuLaunch *launch, cudaStream_t stream, const EmuPo
 /* Runs all the blocks of a kernel. */
 void emu_run_grid(const struct EmuCard *card, const EmuLaunch *launch);
 
+/* From a thread: runs all the blocks that have not started, if there is room for one more beside
+ * those that are resident. Its own block's shared memory is then as new. */
+void emu_give_way(void);
+
 /* Whether the calling host thread is running a kernel; and, within that, one of its threads. */
 bool emu_in_kernel(void);
 bool emu_in_thread(void);
 
 static inline bool emu_is_stack(const void *address) {
     return emu_block.stacks && (uintptr_t)address - (uintptr_t)emu_block.stacks <
-                                   (size_t)EMU_MAX_THREADS * EMU_STACK_STRIDE;
+                                   (size_t)EMU_STACK_COUNT * EMU_STACK_STRIDE;
 }
 
 /* Stops the running thread until those it waits for have come to the same place. */

@@ -202,6 +202,13 @@ T atomicCAS(T *address, std::remove_cv_t<T> expected, std::remove_cv_t<T> value)
     return emu_atomic(address, [=](T old) { return old == expected ? value : old; });
 }
 
+/* The value is already stale when it is returned, as it may be on a card. */
+inline unsigned long long poll_word(const unsigned long long *address) {
+    unsigned long long value = *address;
+    emu_give_way();
+    return value;
+}
+
 #ifdef EMU_CHECKED
 /* The compiler does not instrument these two. */
 extern "C" void *__tsan_memcpy(void *to, const void *from, size_t size);

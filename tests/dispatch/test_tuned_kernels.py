@@ -10,6 +10,7 @@ from support.program import SOURCE, emulated, failure, runmodel
 from support.program import run as run_program
 
 TOKENS = [3 + 7 * i for i in range(21)]  # in batches of 20: a prompt, and then one token
+DEEPSEEK_V2_LITE = "deepseek-v2-lite,layers=3,experts=8,hidden=256,vocabulary=512"
 DEEPSEEK_V3 = "deepseek-v3,layers=5,experts=8,hidden=256,vocabulary=512"
 
 
@@ -44,6 +45,7 @@ def launches_in_a_pass(folder, model, batch):
         ("small-latent", 1, 14),
         ("small-latent", 8, 14),
         ("small-layer-inputs", 1, 10),
+        ("small-layer-inputs", 8, 10),
     ],
 )
 def test_a_layer_takes_few_kernels(tmp_path, shape, batch, most):
@@ -54,22 +56,24 @@ def test_a_layer_takes_few_kernels(tmp_path, shape, batch, most):
     assert 0 < (deep - shallow) / 4 <= most
 
 
+@pytest.mark.parametrize("batch", [1, 8])
 @pytest.mark.parametrize(
-    ("shape", "batch", "most"),
+    ("shape", "limits"),
     [
-        ("small-layer-inputs,layers=3,width=2560,heads=8,head_size=256", 1, 10),
-        pytest.param(DEEPSEEK_V3, 1, 14, marks=pytest.mark.exhaustive),
-        pytest.param(DEEPSEEK_V3, 8, 14, marks=pytest.mark.exhaustive),
+        ("small-layer-inputs,layers=3,width=2560,heads=8,head_size=256", [10, 10]),
+        pytest.param(DEEPSEEK_V2_LITE, [10, 14], marks=pytest.mark.exhaustive),
+        pytest.param(DEEPSEEK_V3, [10, 10, 10, 14], marks=pytest.mark.exhaustive),
     ],
 )
-def test_so_does_one_whose_rows_are_as_long_as_a_real_model_s(tmp_path, shape, batch, most):
+def test_so_does_one_whose_rows_are_as_long_as_a_real_model_s(tmp_path, shape, limits, batch):
     model, log = made_model(tmp_path, shape), tmp_path / "calls"
     config = on_gpu(tmp_path, model, gpu_tuning={"graphs": False})
     env = emulated("4GiB") | {"TANDEM_EMU_LOG": log}
     Run(config, model, TOKENS[:batch], "--batch", batch, env=env)
     launches = [line for line in log.read_text().splitlines() if line.startswith("launch")]
     attentions = [i for i, line in enumerate(launches) if "tiled" in line]
-    assert max(second - first for first, second in pairwise(attentions)) <= most
+    counts = [second - first for first, second in pairwise(attentions)]
+    assert all(count <= most for count, most in zip(counts, limits, strict=True)), counts
 
 
 def self_check(run):

@@ -10,14 +10,27 @@
 /* The usual value stays unless another is faster by more than timings vary. */
 #define LEAST_GAIN 1.01
 
+/* Its steps are short enough for a matvec's tail. */
+#define NARROW_ATTENTION_BLOCK(tokens)                                                             \
+    {                                                                                              \
+        "attention block, 2048 wide", OP_ADD, {build_attention_block,                              \
+                                               tokens,                                             \
+                                               2048,                                               \
+                                               0,                                                  \
+                                               TYPE_Q4_K,                                          \
+                                               .heads = 16,                                        \
+                                               .kv_heads = 8,                                      \
+                                               .head_size = 128,                                   \
+                                               .pairs = 64,                                        \
+                                               .history = 256},                                    \
+            true                                                                                   \
+    }
+
 static const Subject subjects[] = {
     ATTENTION_BLOCK(1, 256),
     ATTENTION_BLOCK(1, 4096),
-    {"attention block, 2048 wide",
-     OP_ADD,
-     {build_attention_block, 1, 2048, 0, TYPE_Q4_K, .heads = 16, .kv_heads = 8, .head_size = 128,
-      .pairs = 64, .history = 256},
-     true},
+    NARROW_ATTENTION_BLOCK(1),
+    NARROW_ATTENTION_BLOCK(8),
     DENSE_BLOCK(1, 14336, 4096, TYPE_Q4_K),
     DENSE_BLOCK(8, 14336, 4096, TYPE_Q4_K),
     DENSE_BLOCK(1, 8192, 2048, TYPE_Q6_K),

@@ -1,26 +1,12 @@
-/* The work that a launch of matvecs leaves to whichever of its blocks finishes last. No block waits
- * for another, and the results are the same whichever it is. */
+/* The work that a launch of matvecs leaves to whichever of its blocks finish last. The results are
+ * the same whichever they are. */
 #pragma once
 
 #include "backends/cuda/kernels/row_steps.cuh"
+#include "backends/cuda/kernels/tickets.cuh"
 
-/* All of the block calls it. The one that is last of `blocks` then sees what they all wrote, and
- * leaves the ticket at 0. */
-__device__ inline bool finishes_last(Ticket *ticket, unsigned blocks) {
-    __syncthreads();
-    if (blocks == 1) {
-        return true;
-    }
-    bool last = false;
-    if (threadIdx.x == 0) {
-        __threadfence();
-        last = atomicInc(ticket, blocks - 1) == blocks - 1;
-        if (last) {
-            __threadfence();
-        }
-    }
-    return __syncthreads_or(last);
-}
+/* Each is a trip to the L2 cache, so together they should outlast any block of a matvec. */
+constexpr int TAIL_POLLS = 256;
 
 /* One warp's work: the stretch from `first_row` of one run of a token's output. */
 __device__ inline void quantize_stretch(const Matvec &matvec, const QuantizedOutput &output,
@@ -36,18 +22,19 @@ __device__ inline void quantize_stretch(const Matvec &matvec, const QuantizedOut
                   run_offset(quants, token, quant_run) + word, exists);
 }
 
-__device__ inline void run_tail(const Ending &ending) {
-    Share share = {0, static_cast<int>(threadIdx.x), static_cast<int>(blockDim.x), 0, 0};
-    for (int index = 0; index < ending.tail_length; index++) {
-        share.end = ending.tail[index].elements;
-        run_step(ending.tail[index], share);
-        __syncthreads();
-    }
-}
-
-/* The only tail of several tokens, which are dealt out among the warps. */
-__device__ inline void route_tokens(const RouteOp &op, int tokens) {
-    for (int token = threadIdx.x / WARP; token < tokens; token += blockDim.x / WARP) {
-        route_row(op, token, dynamic_shared<float>() + token * route_floats(op));
+/* All of every block calls it. A piece is one part of one token. */
+__device__ inline void run_tail(const Ending &ending, int tokens) {
+    const Tail &tail = ending.tail;
+    unsigned pieces = pieces_for_block(reinterpret_cast<CrewTicket *>(ending.tickets),
+                                       tokens * tail.parts, TAIL_POLLS);
+    for (; pieces; pieces &= pieces - 1) {
+        int piece = __ffs(pieces) - 1;
+        Share share = {piece % tokens, static_cast<int>(threadIdx.x), static_cast<int>(blockDim.x),
+                       piece / tokens * tail.part_size, 0};
+        for (int index = 0; index < tail.count; index++) {
+            share.end = MIN(share.first + tail.part_size, tail.steps[index].elements);
+            run_step(tail.steps[index], share);
+            __syncthreads();
+        }
     }
 }

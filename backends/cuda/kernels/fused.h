@@ -83,6 +83,10 @@ typedef struct RowStep {
     };
 } RowStep;
 
+static inline bool step_may_spread(const RowStep *step) {
+    return step->kind < ROW_NORM;
+}
+
 /* A block takes one token through the steps in turn, so no step may touch what another writes for
  * another token. With `spread` a block takes only some elements, and the same goes for those. */
 typedef struct RowProgram {
@@ -131,14 +135,20 @@ typedef struct QuantizedOutput {
     int first_ticket; /* one for each stretch of each matrix */
 } QuantizedOutput;
 
+/* Row steps, for which a block takes one part of one token's elements. */
+typedef struct Tail {
+    int count;
+    int parts, part_size; /* with several parts, the rules of a spread program hold */
+    RowStep steps[MAX_TAIL_STEPS];
+} Tail;
+
 /* What a launch of matvecs does in place of the row program that would follow it. Blocks draw
- * tickets as they finish: the last of a stretch quantizes it, and the last of all runs the tail.
- * With several tokens, a tail is one routing. */
+ * tickets as they finish: the last of a stretch quantizes it, and the last few of all run the
+ * tail. */
 typedef struct Ending {
-    Ticket *tickets; /* 0 before and after; the first is the tail's */
+    Ticket *tickets; /* 0 before and after; they start with the tail's CrewTicket */
     QuantizedOutput outputs[MAX_MATVECS];
-    int tail_length;
-    RowStep tail[MAX_TAIL_STEPS];
+    Tail tail;
 } Ending;
 
 typedef struct MatvecSizes {

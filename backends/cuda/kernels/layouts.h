@@ -23,9 +23,12 @@ typedef struct QuantizedRows {
 
 /* Counts the blocks of a kernel that have finished some piece of work. */
 typedef unsigned Ticket;
+/* Counts all the blocks of a kernel, and deals out work among the last of them, its crew. */
+typedef unsigned long long CrewTicket;
 
 enum {
     TICKET_COUNT = 2048, /* DeepSeek V3's experts take 1,024 for 8 tokens */
+    MAX_CREW = 32,
 };
 
 /* Rows brought into FP16's range, whatever their own: source[r] = values[r] * scales[r]. */

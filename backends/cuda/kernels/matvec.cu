@@ -32,6 +32,7 @@ struct Cut {
 struct Work {
     MatvecGroup group;
     Cut cuts[MAX_MATVECS];
+    int blocks;     /* any more are there only for the tail */
     int half_bytes; /* of shared memory */
     Ending ending;
 };
@@ -344,14 +345,11 @@ __device__ inline void multiply(const Work &work, int tokens) {
 
 template <int TOKENS>
 __global__ void __launch_bounds__(MAX_THREADS, TOKENS == 1 ? 3 : 2) matvecs(Work work, int tokens) {
-    multiply<TOKENS>(work, tokens);
-    if (work.ending.tail_length == 0 || !finishes_last(work.ending.tickets, gridDim.x)) {
-        return;
+    if (static_cast<int>(blockIdx.x) < work.blocks) {
+        multiply<TOKENS>(work, tokens);
     }
-    if constexpr (TOKENS == 1) {
-        run_tail(work.ending);
-    } else {
-        route_tokens(work.ending.tail[0].route, tokens);
+    if (work.ending.tail.count > 0) {
+        run_tail(work.ending, TOKENS == 1 ? 1 : tokens);
     }
 }
 
@@ -381,19 +379,18 @@ Cut cut_matvec(const Matvec &matvec, MatvecSizes sizes) {
 
 cudaError_t launch_matvecs(const MatvecGroup *group, const Ending *ending, int tokens,
                            MatvecSizes sizes, cudaStream_t stream) {
-    Work work = {*group, {}, 0, *ending};
-    int blocks = 0;
+    Work work = {*group, {}, 0, 0, *ending};
     for (int i = 0; i < group->count; i++) {
         const Matvec &matvec = group->matvecs[i];
         Cut &cut = work.cuts[i] = cut_matvec(matvec, sizes);
-        cut.first_block = blocks;
-        blocks += cut.blocks_per_matrix * matvec_matrices(&matvec, tokens);
+        cut.first_block = work.blocks;
+        work.blocks += cut.blocks_per_matrix * matvec_matrices(&matvec, tokens);
         int room = static_cast<int>(round_up(size_t{1} * cut.teams * cut.chunk_bytes, SECTOR));
         work.half_bytes = MAX(work.half_bytes, room + SECTOR);
     }
-    size_t tail_bytes =
-        tokens * prepare_steps(work.ending.tail, ending->tail_length, sizes.row_threads);
-    LaunchShape shape = {dim3(blocks), dim3(sizes.threads),
+    Tail &tail = work.ending.tail;
+    size_t tail_bytes = prepare_steps(tail.steps, tail.count, sizes.row_threads);
+    LaunchShape shape = {dim3(MAX(work.blocks, tokens * tail.parts)), dim3(sizes.threads),
                          MAX(size_t{2} * work.half_bytes, tail_bytes), stream};
     return launch(tokens == 1 ? matvecs<1> : matvecs<TILE_TOKENS>, shape, work, tokens);
 }

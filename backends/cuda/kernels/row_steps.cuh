@@ -151,6 +151,7 @@ __device__ inline float sum_of_squares(const float *x, int end, const Share &sha
     return sum;
 }
 
+/* It sums whole rows, and writes only the block's elements. */
 __device__ inline void norm(const RowStep &step, const Share &share) {
     constexpr int line = PREFETCH_BYTES / sizeof(float);
     int length = step.norm.length;
@@ -167,7 +168,8 @@ __device__ inline void norm(const RowStep &step, const Share &share) {
         float mean = sum_of_squares(x, end, share, step.norm.team) / static_cast<float>(length);
         float scale = 1.0F / sqrtf(mean + step.norm.epsilon);
         in_rounds(
-            share.thread & (present - 1), end, present,
+            MAX(share.first - start, 0) + (share.thread & (present - 1)),
+            MIN(share.end - start, end), present,
             [&](int i) { return x[i] * scale * step.norm.weight[i]; },
             [&](int i, float value) { out[i] = value; });
     }

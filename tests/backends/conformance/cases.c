@@ -294,6 +294,10 @@ static void try_long_rows(Suite *suite) {
         shape.outputs = rows == 1 ? 4128 : 96;
         trial(suite, shape, "segment wide expert block");
     }
+    Case shape = {
+        build_attention_block, 5,          1184,        0, TYPE_Q8_0, .heads = 2, .kv_heads = 1,
+        .head_size = 32,       .pairs = 8, .history = 5};
+    trial(suite, shape, "segment wide attention block");
 }
 
 /* Enough work to fill a card, where races between blocks show, and to need several tiles. */
@@ -315,16 +319,26 @@ static void try_large(Suite *suite) {
         shape.used = rows == 1 ? 8 : 2;
         try_experts_shape(suite, "large ", shape);
     }
-    /* Here the last of many blocks reads what the others wrote. */
+    /* Here the last of many blocks read what the others wrote. */
     for (int rows = 1; rows <= 8; rows += 7) {
         Case shape = experts_case(rows, 1024, 512, TYPE_Q4_K, VALUES_PLAIN);
         shape.build = build_expert_block;
         trial(suite, shape, "segment large expert block");
+        shape = (Case){build_attention_block,
+                       rows,
+                       2048,
+                       0,
+                       TYPE_Q4_K,
+                       .heads = 16,
+                       .kv_heads = 4,
+                       .head_size = 128,
+                       .pairs = 64,
+                       .history = 5};
+        trial(suite, shape, "segment large attention block");
+        shape.columns = 7168;
+        shape.heads = shape.kv_heads = 2;
+        trial(suite, shape, "segment large attention block");
     }
-    Case shape = {
-        build_attention_block, 1,           2048,        0, TYPE_Q4_K, .heads = 16, .kv_heads = 4,
-        .head_size = 128,      .pairs = 64, .history = 5};
-    trial(suite, shape, "segment large attention block");
 }
 
 void check_ops(Suite *suite) {

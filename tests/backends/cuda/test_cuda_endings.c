@@ -1,5 +1,5 @@
 /* Matvecs that also do the row program after them: the launches that this saves, and that whichever
- * block finishes last, the bits are those of the ops run one by one. */
+ * blocks finish last, the bits are those of the ops run one by one. */
 #include "base/arithmetic.h"
 #include "tests/backends/conformance/parts.h"
 #include "tests/backends/cuda/rig.h"
@@ -46,12 +46,45 @@ static void build_wide_heads(Scene *scene, const Case *shape) {
     add_products_of_heads(scene, shape, input(scene, shape, "x", shape->heads * shape->head_size));
 }
 
-static void build_normed_product(Scene *scene, const Case *shape) {
-    Tensor x = product(scene, input(scene, shape, "x", shape->columns), shape->outputs);
-    Tensor normed = output(scene, "normed", shape->rows, shape->outputs);
-    Tensor weight = scene_vector(scene, shape->head_size);
+static Tensor norm(Scene *scene, const Case *shape, Tensor x) {
+    Tensor normed = shape->in_place ? x : output(scene, "normed", x.rows, x.columns);
+    Tensor weight = scene_vector(scene, shape->head_size ? shape->head_size : (int)x.columns);
     scene_add(scene, (Op){OP_RMS_NORM, .rms_norm = {normed, x, weight, 1e-5F}});
+    return normed;
+}
+
+static Tensor first_product(Scene *scene, const Case *shape) {
+    return product(scene, input(scene, shape, "x", shape->columns), shape->outputs);
+}
+
+static void scale(Scene *scene, Tensor out, Tensor x) {
+    scene_add(scene, (Op){OP_SCALE, .scale = {out, x, 0.3F}});
+}
+
+static void build_normed_product(Scene *scene, const Case *shape) {
+    product(scene, norm(scene, shape, first_product(scene, shape)), 8);
+}
+
+static void build_scale_before_norm(Scene *scene, const Case *shape) {
+    Tensor x = first_product(scene, shape);
+    scale(scene, x, x);
+    product(scene, norm(scene, shape, x), 8);
+}
+
+/* With `accumulate`, the scaling overwrites what the norm reads. */
+static void build_scale_after_norm(Scene *scene, const Case *shape) {
+    Tensor x = first_product(scene, shape);
+    Tensor normed = norm(scene, shape, x);
+    scale(scene, shape->accumulate ? x : normed, normed);
     product(scene, normed, 8);
+}
+
+/* The second scaling reads what the first wrote `first` columns further on. */
+static void build_shifted_scales(Scene *scene, const Case *shape) {
+    Tensor wide = input(scene, shape, "wide", shape->outputs + shape->first);
+    scale(scene, columns_of(wide, 0, shape->outputs), first_product(scene, shape));
+    scale(scene, output(scene, "shifted", shape->rows, shape->outputs),
+          columns_of(wide, shape->first, shape->outputs));
 }
 
 static void build_routing(Scene *scene, const Case *shape) {
@@ -74,6 +107,13 @@ static void assert_examples(const Example *examples, size_t count) {
     }
 }
 
+static void assert_in_every_block_size(const Example *examples, size_t count) {
+    for (const int *size = tunable_traits(TUNABLE_MATVEC_THREADS)->values; *size; size++) {
+        card->tuning.sizes[TUNABLE_MATVEC_THREADS] = *size;
+        assert_examples(examples, count);
+    }
+}
+
 Test(cuda_endings, a_product_quantizes_its_output_for_the_next) {
     static const Example examples[] = {
         {{build_two_products, 1, 64, 32}, 3},
@@ -84,37 +124,63 @@ Test(cuda_endings, a_product_quantizes_its_output_for_the_next) {
         {{build_products_of_heads, 5, 64, 160, .heads = 3, .head_size = 96, .spare_in = 32}, 4},
         {{build_products_of_heads, 2, 64, 48, .heads = 4, .head_size = 32, .spare_in = 8}, 6},
     };
-    for (const int *size = tunable_traits(TUNABLE_MATVEC_THREADS)->values; *size; size++) {
-        card->tuning.sizes[TUNABLE_MATVEC_THREADS] = *size;
-        assert_examples(examples, COUNT_OF(examples));
-    }
+    card->tuning.sizes[TUNABLE_TAIL_ELEMENTS] = 1; /* or tails would do what stretches cannot */
+    assert_in_every_block_size(examples, COUNT_OF(examples));
 }
 
 Test(cuda_endings, the_tickets_lie_beyond_the_largest_quantized_input) {
     assert_examples(&(Example){{build_wide_heads, 8, 0, 64, .heads = 8, .head_size = 1024}, 3}, 1);
 }
 
-Test(cuda_endings, one_token_s_small_steps_are_a_tail_even_with_more_sums_than_threads) {
+Test(cuda_endings, small_steps_are_a_tail_even_with_more_sums_than_threads) {
     static const Example examples[] = {
-        {{build_normed_product, 1, 32, 2560, .head_size = 2560}, 3},
-        {{build_normed_product, 1, 32, 2400, .head_size = 1200}, 3},
-        {{build_normed_product, 1, 32, 160, .head_size = 32}, 3},
-        {{build_normed_product, 1, 32, 2592, .head_size = 2592}, 4},
-        {{build_normed_product, 2, 32, 64, .head_size = 64}, 4},
+        {{build_normed_product, 1, 32, 2560, .in_place = true}, 3},
+        {{build_normed_product, 3, 32, 2400, .head_size = 1200}, 3},
+        {{build_normed_product, 8, 32, 160, .head_size = 32}, 3},
+        {{build_two_products, 2, 64, 168, .spare_in = 8}, 3},
+        {{build_normed_product, 1, 32, 2592, .in_place = true}, 4},
     };
-    for (const int *size = tunable_traits(TUNABLE_MATVEC_THREADS)->values; *size; size++) {
-        card->tuning.sizes[TUNABLE_MATVEC_THREADS] = *size;
-        assert_examples(examples, COUNT_OF(examples));
-    }
+    assert_in_every_block_size(examples, COUNT_OF(examples));
     card->tuning.sizes[TUNABLE_TAIL_ELEMENTS] = 4096;
-    assert_examples(&(Example){examples[3].shape, 3}, 1);
+    assert_examples(&(Example){examples[4].shape, 3}, 1);
 }
 
-Test(cuda_endings, a_router_s_product_routes_all_its_tokens) {
+Test(cuda_endings, a_long_tail_is_cut_in_up_to_four_parts) {
+    static const Example examples[] = {
+        {{build_normed_product, 1, 32, 544}, 3},
+        {{build_normed_product, 8, 32, 2592}, 3},
+        {{build_scale_after_norm, 3, 32, 2592}, 3},
+        {{build_shifted_scales, 2, 32, 2601}, 2},
+    };
+    assert_in_every_block_size(examples, COUNT_OF(examples));
+    card->tuning.sizes[TUNABLE_TAIL_ELEMENTS] = 1024;
+    assert_examples(&(Example){{build_normed_product, 2, 32, 4 * 1024}, 3}, 1);
+    assert_examples(&(Example){{build_normed_product, 2, 32, 4 * 1024 + 32}, 4}, 1);
+}
+
+/* Each is whole in a tail while it is short enough, and then keeps its launch. */
+Test(cuda_endings, a_tail_is_not_cut_if_one_part_would_read_what_another_writes) {
+    static const Example examples[] = {
+        {{build_normed_product, 2, 32, .in_place = true}, 3},
+        {{build_scale_before_norm, 2, 32}, 3},
+        {{build_scale_after_norm, 2, 32, .accumulate = true}, 3},
+        {{build_shifted_scales, 2, 32, .first = 100}, 2},
+    };
+    for (size_t i = 0; i < COUNT_OF(examples); i++) {
+        Example example = examples[i];
+        example.shape.outputs = 1056;
+        assert_examples(&example, 1);
+        example.shape.outputs = 2592;
+        example.launches++;
+        assert_examples(&example, 1);
+    }
+}
+
+Test(cuda_endings, a_router_s_product_routes_all_its_tokens_however_few_its_blocks) {
     static const Example examples[] = {
         {{build_routing, 1, 32, .experts = 12, .used = 2}, 2},
+        {{build_routing, 8, 32, .experts = 12, .used = 2}, 2},
         {{build_routing, 7, 32, .experts = 512, .used = 8, .groups = {256, 9, 2}}, 2},
-        {{build_routing, 3, 32, .experts = 513, .used = 8}, 3},
     };
     assert_examples(examples, COUNT_OF(examples));
 }

@@ -1,7 +1,7 @@
 # The emulator's tests of itself. The kernels are built as the backend's are, in both variants.
 selftest_kernels = as_cpp.process(
   'builtins.cu', 'cases.cu', 'fragments.cu', 'graph_bugs.cu', 'loads.cu',
-  'memory_bugs.cu', 'stream_bugs.cu', 'thread_bugs.cu',
+  'memory_bugs.cu', 'stream_bugs.cu', 'thread_bugs.cu', 'tickets.cu',
 )
 selftest_base = static_library('cuda-emu-selftest-base', base_plain_sources,
   include_directories: internal_include,

@@ -32,6 +32,7 @@ BUGS = {
     "shared_overrun": ("offset 256 of the 256 bytes of shared `row`",),
     "dynamic_shared_overrun": ("offset 256 of the 256 bytes of shared `dynamic_shared()`",),
     "uninitialised_shared_memory": (WRONG, "uninitialised"),
+    "shared_memory_kept_over_a_poll": (WRONG, "uninitialised"),
     "shared_vector_without_alignas": (MISSED, "needs 16-byte alignment"),
     "too_much_shared_memory": ("49408 bytes with `one_too_many`",),
     "stack_overrun": ("overran its stack",),
@@ -98,6 +99,7 @@ FACTS = [
     "host_threads_drive_two_cards_at_once",
     "every_thread_gets_one_turn",
     "loads_are_counted_by_warp_and_sector",
+    "a_crew_does_each_piece_once_however_long_it_waits",
 ]
 
 
