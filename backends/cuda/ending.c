@@ -102,7 +102,8 @@ static bool is_divisible(const Tail *tail, const Footprint *const *footprints) {
     return true;
 }
 
-/* Returns the most elements that a block then has in a step, to read or to write. */
+/* Returns the most elements that a block then reads or writes in a step, apart from a norm's sum.
+ */
 static int cut_tail(Tail *tail, const Footprint *const *footprints) {
     int longest = 0;
     int most = 0;

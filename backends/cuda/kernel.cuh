@@ -58,6 +58,36 @@ __device__ inline void prefetch(const void *address) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(address)));
 }
 
+/* atomicAdd of 1 and atomicInc in global memory, each after all that the block wrote before its
+ * last barrier. A __threadfence would also empty the L1 cache, under the blocks that still run. */
+__device__ inline unsigned long long count_after_writes(unsigned long long *address) {
+#if __CUDA_ARCH__ >= 700
+    unsigned long long old;
+    asm volatile("atom.release.gpu.global.add.u64 %0, [%1], 1;"
+                 : "=l"(old)
+                 : "l"(__cvta_generic_to_global(address))
+                 : "memory");
+    return old;
+#else
+    __threadfence();
+    return atomicAdd(address, 1ULL);
+#endif
+}
+
+__device__ inline unsigned count_after_writes(unsigned *address, unsigned most) {
+#if __CUDA_ARCH__ >= 700
+    unsigned old;
+    asm volatile("atom.release.gpu.global.inc.u32 %0, [%1], %2;"
+                 : "=r"(old)
+                 : "l"(__cvta_generic_to_global(address)), "r"(most)
+                 : "memory");
+    return old;
+#else
+    __threadfence();
+    return atomicInc(address, most);
+#endif
+}
+
 /* Loads a word of global memory that other blocks change. Since they may not be running, a loop on
  * it needs a bound. The emulator runs them here, and the block's shared memory is then lost. */
 __device__ inline unsigned long long poll_word(const unsigned long long *address) {

@@ -212,7 +212,10 @@ static EmuThread *chain(EmuThread *warp, uint32_t lanes, bool descending) {
 }
 
 void emu_give_way(void) {
-    if (grid.started < grid.blocks && grid.resident < EMU_RESIDENT_BLOCKS) {
+    uint64_t left = grid.blocks - grid.started;
+    uint64_t free_seats = EMU_RESIDENT_BLOCKS - grid.resident;
+    bool kept_for_the_last = grid.order & 4 && left > free_seats;
+    if (left > 0 && free_seats > 0 && !kept_for_the_last) {
         grid.giving_way = true;
         emu_wait(EMU_WARP_BARRIER, 1U << emu_thread->rank % EMU_WARP_SIZE, 0, 0, __FILE__,
                  __LINE__);

@@ -75,7 +75,8 @@ cudaError_t emu_launch(const EmuLaunch *launch, cudaStream_t stream, const EmuPo
 void emu_run_grid(const struct EmuCard *card, const EmuLaunch *launch);
 
 /* From a thread: runs all the blocks that have not started, if there is room for one more beside
- * those that are resident. Its own block's shared memory is then as new. */
+ * those that are resident. Half of all kernels keep that room for their last blocks. Its own
+ * block's shared memory is then as new. */
 void emu_give_way(void);
 
 /* Whether the calling host thread is running a kernel; and, within that, one of its threads. */

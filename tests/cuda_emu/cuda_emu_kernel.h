@@ -202,6 +202,14 @@ T atomicCAS(T *address, std::remove_cv_t<T> expected, std::remove_cv_t<T> value)
     return emu_atomic(address, [=](T old) { return old == expected ? value : old; });
 }
 
+inline unsigned long long count_after_writes(unsigned long long *address) {
+    return atomicAdd(address, 1);
+}
+
+inline unsigned count_after_writes(unsigned *address, unsigned most) {
+    return atomicInc(address, most);
+}
+
 /* The value is already stale when it is returned, as it may be on a card. */
 inline unsigned long long poll_word(const unsigned long long *address) {
     unsigned long long value = *address;

@@ -12,8 +12,7 @@ __device__ inline bool finishes_last(Ticket *ticket, unsigned blocks) {
     }
     bool last = false;
     if (threadIdx.x == 0) {
-        __threadfence();
-        last = atomicInc(ticket, blocks - 1) == blocks - 1;
+        last = count_after_writes(ticket, blocks - 1) == blocks - 1;
         if (last) {
             __threadfence();
         }
@@ -35,7 +34,7 @@ __device__ inline bool all_have_finished(CrewTicket seen) {
 /* One thread's part of pieces_for_block. A piece is abandoned in the same word that the last block
  * counts itself in, so exactly one of the two takes it. */
 __device__ inline unsigned draw_pieces(CrewTicket *ticket, unsigned pieces, int patience) {
-    CrewTicket seen = atomicAdd(ticket, CrewTicket{1}) + 1;
+    CrewTicket seen = count_after_writes(ticket) + 1;
     unsigned piece = gridDim.x - static_cast<unsigned>(seen);
     if (piece >= pieces) {
         return 0;
@@ -67,7 +66,6 @@ __device__ inline unsigned pieces_for_block(CrewTicket *ticket, unsigned pieces,
     SHARED(unsigned, own_pieces);
     __syncthreads();
     if (threadIdx.x == 0) {
-        __threadfence();
         unsigned drawn = draw_pieces(ticket, pieces, patience);
         if (drawn) {
             __threadfence();

@@ -1,5 +1,7 @@
 /* Matvecs that also do the row program after them: the launches that this saves, and that whichever
  * blocks finish last, the bits are those of the ops run one by one. */
+#include <stdlib.h>
+
 #include "base/arithmetic.h"
 #include "tests/backends/conformance/parts.h"
 #include "tests/backends/cuda/rig.h"
@@ -79,12 +81,13 @@ static void build_scale_after_norm(Scene *scene, const Case *shape) {
     product(scene, normed, 8);
 }
 
-/* The second scaling reads what the first wrote `first` columns further on. */
+/* The second scaling reads what the first wrote, shifted by `first` columns either way. */
 static void build_shifted_scales(Scene *scene, const Case *shape) {
-    Tensor wide = input(scene, shape, "wide", shape->outputs + shape->first);
-    scale(scene, columns_of(wide, 0, shape->outputs), first_product(scene, shape));
+    int margin = abs(shape->first);
+    Tensor wide = input(scene, shape, "wide", shape->outputs + 2 * margin);
+    scale(scene, columns_of(wide, margin, shape->outputs), first_product(scene, shape));
     scale(scene, output(scene, "shifted", shape->rows, shape->outputs),
-          columns_of(wide, shape->first, shape->outputs));
+          columns_of(wide, margin + shape->first, shape->outputs));
 }
 
 static void build_routing(Scene *scene, const Case *shape) {
@@ -165,6 +168,7 @@ Test(cuda_endings, a_tail_is_not_cut_if_one_part_would_read_what_another_writes)
         {{build_scale_before_norm, 2, 32}, 3},
         {{build_scale_after_norm, 2, 32, .accumulate = true}, 3},
         {{build_shifted_scales, 2, 32, .first = 100}, 2},
+        {{build_shifted_scales, 2, 32, .first = -100}, 2},
     };
     for (size_t i = 0; i < COUNT_OF(examples); i++) {
         Example example = examples[i];

@@ -100,6 +100,7 @@ FACTS = [
     "every_thread_gets_one_turn",
     "loads_are_counted_by_warp_and_sector",
     "a_crew_does_each_piece_once_however_long_it_waits",
+    "a_block_leaves_its_piece_only_if_the_last_will_see_that",
 ]
 
 

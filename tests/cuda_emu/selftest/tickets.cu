@@ -47,6 +47,43 @@ CASE(a_crew_does_each_piece_once_however_long_it_waits) {
     return right;
 }
 
+/* The first block to run is the third last to finish. While it polls, the ticket becomes `later`.
+ */
+static __global__ void overtake_a_poll(CrewTicket *ticket, CrewTicket later, int *turn,
+                                       unsigned *drawn) {
+    if (atomicAdd(turn, 1) == 0) {
+        *drawn = draw_pieces(ticket, 3, 1);
+    } else {
+        *ticket = later;
+    }
+}
+
+CASE(a_block_leaves_its_piece_only_if_the_last_will_see_that) {
+    struct Race {
+        CrewTicket later, after;
+        unsigned drawn;
+    };
+    constexpr CrewTicket second_left = CrewTicket{2} << ABANDONED_SHIFT;
+    constexpr CrewTicket third_left = CrewTicket{4} << ABANDONED_SHIFT;
+    const Race races[] = {
+        {2, 2 | third_left, 0},
+        {2 | second_left, 2 | second_left | third_left, 0},
+        {3, 3, 4}, /* the last has counted itself, and is about to clear the ticket */
+        {3 | second_left, 3 | second_left, 4},
+        {0, 0, 4},
+    };
+    cudaStream_t stream = new_stream();
+    bool right = true;
+    for (const Race &race : races) {
+        auto *ticket = zeros<CrewTicket>(1, stream);
+        auto *drawn = on_device<unsigned>(1);
+        must(launch(overtake_a_poll, {3, 1, 0, stream}, ticket, race.later, zeros(1, stream),
+                    drawn));
+        right &= *fetch(drawn, 1, stream) == race.drawn && *fetch(ticket, 1, stream) == race.after;
+    }
+    return right;
+}
+
 static __global__ void keep_over_a_poll(const CrewTicket *word, int *out, bool bug) {
     SHARED(int, kept);
     kept = 7;
