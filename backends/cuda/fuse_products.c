@@ -126,6 +126,30 @@ static Matvec expert_matvec(const ExpertMatrices *matrices, const Chosen *chosen
     return matvec;
 }
 
+/* A block unpacks one format, so a gate and an up that differ in it take turns. */
+static tandem_status add_gate_and_up(Fusion *fusion, const ExpertsOp *op, const Chosen *chosen,
+                                     const FewExperts *scratch) {
+    int tokens = (int)op->x.rows;
+    TokenView x = token_view(&op->x, tokens);
+    TokenView hidden = token_view(&scratch->hidden, tokens);
+    Matvec gate = expert_matvec(&op->gate, chosen, hidden);
+    Matvec up = expert_matvec(&op->up, chosen, hidden);
+    gate.gating = up.gating = op->gating;
+    gate.gated = gate.type == up.type;
+    if (gate.gated) {
+        gate.sides[1] = (MatvecSide){NULL, up.sides[0].addresses, up.sides[0].bias};
+    }
+    TRY(connect_input(fusion, &gate, x, tokens, &scratch->quantized_x));
+    TRY(fusion_add_matvec(fusion, &gate, tokens));
+    if (gate.gated) {
+        return TANDEM_OK;
+    }
+    up.residual = hidden;
+    up.residual_is_gate = true;
+    TRY(connect_input(fusion, &up, x, tokens, &scratch->quantized_x));
+    return fusion_add_matvec(fusion, &up, tokens);
+}
+
 static tandem_status add_experts(Fusion *fusion, const ExpertsOp *op) {
     int tokens = (int)op->x.rows;
     Carver carver = {0};
@@ -136,13 +160,7 @@ static tandem_status add_experts(Fusion *fusion, const ExpertsOp *op) {
                      op->gate.addresses};
     TokenView hidden = token_view(&scratch.hidden, tokens);
     TokenView results = token_view(&scratch.results, tokens);
-
-    Matvec widen = expert_matvec(&op->gate, &chosen, hidden);
-    widen.sides[1] = (MatvecSide){NULL, op->up.addresses, floats_if_any(&op->up.biases)};
-    widen.gated = true;
-    widen.gating = op->gating;
-    TRY(connect_input(fusion, &widen, token_view(&op->x, tokens), tokens, &scratch.quantized_x));
-    TRY(fusion_add_matvec(fusion, &widen, tokens));
+    TRY(add_gate_and_up(fusion, op, &chosen, &scratch));
 
     Matvec narrow = expert_matvec(&op->down, &chosen, results);
     narrow.input = hidden;
@@ -163,10 +181,11 @@ static tandem_status add_experts(Fusion *fusion, const ExpertsOp *op) {
 
 static tandem_status fuse_experts(Fusion *fusion, const ExpertsOp *op, size_t *taken) {
     TokenView x = token_view(&op->x, op->x.rows);
-    if (op->gate.shape.type != op->up.shape.type ||
-        !matvec_takes(&op->gate.shape, &x, op->x.rows) ||
+    if (!matvec_takes(&op->gate.shape, &x, op->x.rows) ||
+        !matvec_takes(&op->up.shape, &x, op->x.rows) ||
         !matvec_takes(&op->down.shape, &(TokenView){0}, op->x.rows) ||
         !fusion_may_use(fusion, KERNEL_MATVEC, op->gate.shape.type) ||
+        !fusion_may_use(fusion, KERNEL_MATVEC, op->up.shape.type) ||
         !fusion_may_use(fusion, KERNEL_MATVEC, op->down.shape.type)) {
         return TANDEM_OK;
     }

@@ -118,8 +118,9 @@ typedef struct Matvec {
     TokenView input;             /* floats, or the quants that a quantized weight takes */
     const GroupFactors *factors; /* of those */
     TokenView residual;          /* if it has data, the product is added to it too */
-    TokenView choices;           /* if it has data, the matrices are experts' */
-    const void *const *gates;    /* an expert is left out if its entry is NULL */
+    bool residual_is_gate; /* then it becomes gating(itself, the product), and may be the output */
+    TokenView choices;     /* if it has data, the matrices are experts' */
+    const void *const *gates; /* an expert is left out if its entry is NULL */
 } Matvec;
 
 /* None of them reads or writes what another writes. */

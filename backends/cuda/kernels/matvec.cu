@@ -277,7 +277,9 @@ __device__ inline void store_rows(const Partials<TOKENS> &partials, const Matvec
         }
         run_of(matvec.sides[0].out, t, runs.of[t])[row] = value;
         if (matvec.residual.data) {
-            run_of(matvec.residual, t, runs.of[t])[row] = residuals[t] + value;
+            run_of(matvec.residual, t, runs.of[t])[row] =
+                matvec.residual_is_gate ? apply_gating(matvec.gating, residuals[t], value)
+                                        : residuals[t] + value;
         }
     }
 }

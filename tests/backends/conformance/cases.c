@@ -209,6 +209,11 @@ static void try_shared_experts(Suite *suite, int rows, bool accumulate) {
         Case shape = experts_case(rows, 64, 32, i == 2 ? TYPE_F16 : TYPE_Q8_0, VALUES_EXACT);
         shape.used = 4;
         shape.absent = absences[i];
+        if (i == 1) {
+            shape.up_type = TYPE_Q5_0;
+            shape.bias = true;
+            shape.gating = GATING_CLAMPED;
+        }
         shape.accumulate = accumulate;
         shape.gaps = i % 2;
         shape.replay = true;
