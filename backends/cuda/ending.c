@@ -86,11 +86,17 @@ static bool is_divisible_norm(const RowStep *step, const Footprint *const *footp
     return step->kind == ROW_NORM && step->norm.length == step->elements;
 }
 
+/* Parts are whole stretches, and must not cut a head's pairs. */
+static bool is_divisible_rope(const RowStep *step) {
+    return step->kind == ROW_ROPE && STRETCH_ROWS % step->out.run_size == 0;
+}
+
 static bool is_divisible(const Tail *tail, const Footprint *const *footprints) {
     for (int i = 0; i < tail->count; i++) {
         const RowStep *step = &tail->steps[i];
         if (step->elements != tail->steps[0].elements ||
-            !(step_may_spread(step) || is_divisible_norm(step, footprints, tail->count))) {
+            !(step_may_spread(step) || is_divisible_rope(step) ||
+              is_divisible_norm(step, footprints, tail->count))) {
             return false;
         }
         for (int earlier = 0; earlier < i; earlier++) {

@@ -42,6 +42,19 @@ static Job norm_job(const RmsNormOp *op) {
     return job;
 }
 
+/* Its elements are the turned ones, with a run for each head. */
+static Job rope_job(const RopeOp *op) {
+    Job job = job_of(ROW_ROPE, &op->target, NULL, op->target.rows);
+    TokenView *turned = &job.step.out;
+    turned->data = (float *)turned->data + op->first;
+    turned->run_size = 2 * (int)op->frequencies.columns;
+    turned->runs = (int)op->target.columns / op->head_size;
+    turned->run_pitch = turned->runs > 1 ? op->head_size : 0;
+    job.step.elements = turned->run_size * turned->runs;
+    job.step.rope = *op;
+    return job;
+}
+
 /* Only the card knows where in the cache the rows go, so its first word stands for all of it. */
 static Job kv_write_job(const KvWriteOp *op) {
     int64_t tokens = op->keys.rows;
@@ -77,9 +90,7 @@ static Job job_for(const Fusion *fusion, const Op *op) {
         return job_of(ROW_SIGMOID_GATE, &op->sigmoid_gate.target, &op->sigmoid_gate.gate,
                       op->sigmoid_gate.gate.rows);
     case OP_ROPE:
-        job = job_of(ROW_ROPE, &op->rope.target, NULL, op->rope.target.rows);
-        job.step.rope = op->rope;
-        return job;
+        return rope_job(&op->rope);
     case OP_KV_WRITE:
         return kv_write_job(&op->kv_write);
     case OP_ROUTE:

@@ -132,12 +132,24 @@ static bool stays_spread(const Launch *launch, const RowStep *step, const Footpr
            reach_into(launch, footprint) <= REACH_ELEMENT;
 }
 
+/* Its block goes through such a row anyway, so to quantize the result costs less than the norm. */
+static bool quantizes_norm(const RowProgram *program, const RowStep *step) {
+    for (const RowStep *norm = program->steps; norm < program->steps + program->count; norm++) {
+        if (step->kind == ROW_QUANTIZE && norm->kind == ROW_NORM &&
+            views_equal(&norm->out, &step->in)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static bool program_takes(const Launch *launch, const RowStep *step, const Footprint *footprint) {
     if (!launch->is_row_program || launch->program.count == MAX_ROW_STEPS ||
         launch->footprints[0].tokens != footprint->tokens) {
         return false;
     }
-    if (must_spread(step) || must_spread(&launch->program.steps[0])) {
+    if ((must_spread(step) && !quantizes_norm(&launch->program, step)) ||
+        must_spread(&launch->program.steps[0])) {
         return stays_spread(launch, step, footprint);
     }
     return reach_into(launch, footprint) <= REACH_TOKEN;

@@ -10,6 +10,7 @@ from support.program import SOURCE, emulated, failure, runmodel
 from support.program import run as run_program
 
 TOKENS = [3 + 7 * i for i in range(21)]  # in batches of 20: a prompt, and then one token
+WIDEST_DENSE = "small-dense,layers=2,width=16384"
 DEEPSEEK_V2_LITE = "deepseek-v2-lite,layers=3,experts=8,hidden=256,vocabulary=512"
 DEEPSEEK_V3 = "deepseek-v3,layers=5,experts=8,hidden=256,vocabulary=512"
 
@@ -31,6 +32,16 @@ def launches_in_a_pass(folder, model, batch):
         for passes in (1, 2)
     )
     return two.emulator["cards"][0]["launches"] - one.emulator["cards"][0]["launches"]
+
+
+def launches_between_attentions(folder, shape, types, batch):
+    model, log = made_model(folder, shape, types), folder / "calls"
+    config = on_gpu(folder, model, gpu_tuning={"graphs": False})
+    env = emulated("4GiB") | {"TANDEM_EMU_LOG": log}
+    Run(config, model, TOKENS[:batch], "--batch", batch, env=env)
+    launches = [line for line in log.read_text().splitlines() if line.startswith("launch")]
+    attentions = [i for i, line in enumerate(launches) if "tiled" in line]
+    return [second - first for first, second in pairwise(attentions)]
 
 
 @pytest.mark.parametrize(
@@ -61,19 +72,21 @@ def test_a_layer_takes_few_kernels(tmp_path, shape, batch, most):
     ("shape", "limits"),
     [
         ("small-layer-inputs,layers=3,width=2560,heads=8,head_size=256", [10, 10]),
+        pytest.param(WIDEST_DENSE, [10], marks=pytest.mark.exhaustive),
         pytest.param(DEEPSEEK_V2_LITE, [10, 14], marks=pytest.mark.exhaustive),
         pytest.param(DEEPSEEK_V3, [10, 10, 10, 14], marks=pytest.mark.exhaustive),
     ],
 )
 def test_so_does_one_whose_rows_are_as_long_as_a_real_model_s(tmp_path, shape, limits, batch):
-    model, log = made_model(tmp_path, shape), tmp_path / "calls"
-    config = on_gpu(tmp_path, model, gpu_tuning={"graphs": False})
-    env = emulated("4GiB") | {"TANDEM_EMU_LOG": log}
-    Run(config, model, TOKENS[:batch], "--batch", batch, env=env)
-    launches = [line for line in log.read_text().splitlines() if line.startswith("launch")]
-    attentions = [i for i, line in enumerate(launches) if "tiled" in line]
-    counts = [second - first for first, second in pairwise(attentions)]
+    counts = launches_between_attentions(tmp_path, shape, "Q4_K_M", batch)
     assert all(count <= most for count, most in zip(counts, limits, strict=True)), counts
+
+
+@pytest.mark.parametrize("batch", [1, 8])
+def test_so_does_one_whose_experts_mix_types(tmp_path, batch):
+    counts = launches_between_attentions(tmp_path, "small-latent", "MIXED", batch)
+    assert len(counts) == 3
+    assert max(counts) <= 14
 
 
 def self_check(run):

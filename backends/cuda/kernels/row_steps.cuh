@@ -175,10 +175,10 @@ __device__ inline void norm(const RowStep &step, const Share &share) {
     }
 }
 
+/* The block's elements are those of whole heads. */
 __device__ inline void rope(const RopeOp &op, const Share &share) {
-    int heads = static_cast<int>(op.target.columns) / op.head_size;
     in_rounds(
-        share.thread, heads * static_cast<int>(op.frequencies.columns), share.threads,
+        share.first / 2 + share.thread, share.end / 2, share.threads,
         [&](int item) { return turned_pair(op, share.token, item); },
         [](int, const TurnedPair &pair) { pair.store(); });
 }

@@ -90,6 +90,29 @@ static void build_shifted_scales(Scene *scene, const Case *shape) {
           columns_of(wide, margin + shape->first, shape->outputs));
 }
 
+static Tensor row_per_head(Tensor tensor, int heads) {
+    tensor.rows *= heads;
+    tensor.columns /= heads;
+    tensor.row_stride /= heads;
+    return tensor;
+}
+
+/* As DeepSeek's queries: the end of each head is copied from a product, and then turned. */
+static void build_turned_heads(Scene *scene, const Case *shape) {
+    int turned = 2 * shape->pairs;
+    Tensor source = product(scene, input(scene, shape, "x", shape->columns), shape->heads * turned);
+    RopeOp op = {.target = input(scene, shape, "heads", shape->heads * shape->head_size),
+                 .positions = scene_indices(scene, "positions", shape->rows, 100),
+                 .frequencies = scene_vector(scene, shape->pairs),
+                 .head_size = shape->head_size,
+                 .first = shape->head_size - turned,
+                 .pairing = ROPE_HALVES,
+                 .magnitude = 1};
+    scale(scene, columns_of(row_per_head(op.target, shape->heads), op.first, turned),
+          row_per_head(source, shape->heads));
+    scene_add(scene, (Op){OP_ROPE, .rope = op});
+}
+
 static void build_routing(Scene *scene, const Case *shape) {
     add_route(scene, shape,
               product(scene, input(scene, shape, "x", shape->columns), shape->experts));
@@ -156,9 +179,21 @@ Test(cuda_endings, a_long_tail_is_cut_in_up_to_four_parts) {
         {{build_shifted_scales, 2, 32, 2601}, 2},
     };
     assert_in_every_block_size(examples, COUNT_OF(examples));
+    assert_examples(&(Example){{build_normed_product, 1, 32, 4 * 2560}, 3}, 1);
+    assert_examples(&(Example){{build_normed_product, 1, 32, 4 * 2560 + 32}, 4}, 1);
     card->tuning.sizes[TUNABLE_TAIL_ELEMENTS] = 1024;
     assert_examples(&(Example){{build_normed_product, 2, 32, 4 * 1024}, 3}, 1);
     assert_examples(&(Example){{build_normed_product, 2, 32, 4 * 1024 + 32}, 4}, 1);
+}
+
+Test(cuda_endings, a_rope_is_cut_only_between_heads) {
+    static const Example examples[] = {
+        {{build_turned_heads, 1, 32, .heads = 41, .head_size = 72, .pairs = 32}, 2},
+        {{build_turned_heads, 8, 32, .heads = 41, .head_size = 72, .pairs = 32}, 2},
+        {{build_turned_heads, 3, 32, .heads = 13, .head_size = 96, .pairs = 48}, 2},
+        {{build_turned_heads, 3, 32, .heads = 27, .head_size = 96, .pairs = 48}, 3},
+    };
+    assert_examples(examples, COUNT_OF(examples));
 }
 
 /* Each is whole in a tail while it is short enough, and then keeps its launch. */
