@@ -228,6 +228,7 @@ void op_rope(Pass *pass, Activation target, const Rope *rope) {
     int64_t pairs = rope->frequencies->columns;
     pass_require_divides(pass, "the head size", rope->head_size, heads.columns);
     pass_require_same(pass, "the number of rows to rotate", heads.rows, positions.rows);
+    pass_require(pass, pairs > 0, "no frequencies");
     pass_require(pass, rope->first + 2 * pairs <= rope->head_size, "too many frequencies");
     RopeOp op = {heads,           positions,     part_vector(pass, rope->frequencies, pairs),
                  rope->head_size, rope->pairing, rope->magnitude,

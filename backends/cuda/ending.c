@@ -108,8 +108,7 @@ static bool is_divisible(const Tail *tail, const Footprint *const *footprints) {
     return true;
 }
 
-/* Returns the most elements that a block then reads or writes in a step, apart from a norm's sum.
- */
+/* Returns the most elements that a block then reads or writes in a step, a norm's sum aside. */
 static int cut_tail(Tail *tail, const Footprint *const *footprints) {
     int longest = 0;
     int most = 0;

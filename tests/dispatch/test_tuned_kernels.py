@@ -35,7 +35,7 @@ def launches_in_a_pass(folder, model, batch):
 
 
 def launches_between_attentions(folder, shape, types, batch):
-    model, log = made_model(folder, shape, types), folder / "calls"
+    model, log = made_model(folder, shape, types), folder / f"{types}.calls"
     config = on_gpu(folder, model, gpu_tuning={"graphs": False})
     env = emulated("4GiB") | {"TANDEM_EMU_LOG": log}
     Run(config, model, TOKENS[:batch], "--batch", batch, env=env)
@@ -73,8 +73,8 @@ def test_a_layer_takes_few_kernels(tmp_path, shape, batch, most):
     [
         ("small-layer-inputs,layers=3,width=2560,heads=8,head_size=256", [10, 10]),
         pytest.param(WIDEST_DENSE, [10], marks=pytest.mark.exhaustive),
-        pytest.param(DEEPSEEK_V2_LITE, [10, 14], marks=pytest.mark.exhaustive),
-        pytest.param(DEEPSEEK_V3, [10, 10, 10, 14], marks=pytest.mark.exhaustive),
+        pytest.param(DEEPSEEK_V2_LITE, [8, 10], marks=pytest.mark.exhaustive),
+        pytest.param(DEEPSEEK_V3, [9, 9, 9, 11], marks=pytest.mark.exhaustive),
     ],
 )
 def test_so_does_one_whose_rows_are_as_long_as_a_real_model_s(tmp_path, shape, limits, batch):
@@ -83,10 +83,12 @@ def test_so_does_one_whose_rows_are_as_long_as_a_real_model_s(tmp_path, shape, l
 
 
 @pytest.mark.parametrize("batch", [1, 8])
-def test_so_does_one_whose_experts_mix_types(tmp_path, batch):
-    counts = launches_between_attentions(tmp_path, "small-latent", "MIXED", batch)
-    assert len(counts) == 3
-    assert max(counts) <= 14
+def test_experts_whose_gate_and_up_differ_in_type_take_one_more(tmp_path, batch):
+    alike, mixed = (
+        launches_between_attentions(tmp_path, "small-moe,layers=2", types, batch)
+        for types in ("Q8_0", "MIXED")
+    )
+    assert mixed == [alike[0] + 1]
 
 
 def self_check(run):

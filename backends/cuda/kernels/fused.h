@@ -40,7 +40,7 @@ typedef enum RowStepKind {
     ROW_QUANTIZE,
     ROW_SUM_CHOICES,
     ROW_MERGE_SPLITS,
-    /* These take a token's whole row. */
+    /* These need more of a token's row: whole heads, or all of it. */
     ROW_NORM,
     ROW_ROPE,
     ROW_KV_WRITE,

@@ -224,9 +224,14 @@ Test(cuda_endings, a_router_s_product_routes_all_its_tokens_however_few_its_bloc
     assert_examples(examples, COUNT_OF(examples));
 }
 
-Test(cuda_endings, experts_with_several_stretches_conform) {
-    for (int rows = 1; rows <= 8; rows += 7) {
-        rig_assert_conforms(card, (Case){build_expert_block, rows, 64, 288, TYPE_Q8_0, .experts = 5,
-                                         .used = 3, .up_type = TYPE_Q8_0, .down_type = TYPE_Q8_0});
+Test(cuda_endings, experts_with_several_stretches_conform_whatever_their_gate_and_up) {
+    static const ElementType types[][2] = {
+        {TYPE_Q8_0, TYPE_Q8_0}, {TYPE_Q4_0, TYPE_Q8_0}, {TYPE_F16, TYPE_Q8_0}};
+    for (size_t i = 0; i < COUNT_OF(types); i++) {
+        for (int rows = 1; rows <= 8; rows += 7) {
+            rig_assert_conforms(card,
+                                (Case){build_expert_block, rows, 64, 288, types[i][0], .experts = 5,
+                                       .used = 3, .up_type = types[i][1], .down_type = TYPE_Q8_0});
+        }
     }
 }

@@ -47,8 +47,7 @@ CASE(a_crew_does_each_piece_once_however_long_it_waits) {
     return right;
 }
 
-/* The first block to run is the third last to finish. While it polls, the ticket becomes `later`.
- */
+/* The first block to run is the third last to finish. As it polls, the ticket becomes `later`. */
 static __global__ void overtake_a_poll(CrewTicket *ticket, CrewTicket later, int *turn,
                                        unsigned *drawn) {
     if (atomicAdd(turn, 1) == 0) {
