@@ -134,7 +134,7 @@ bool ending_from_program(Ending *ending, const Launch *matvecs, const Launch *ne
     if (!next->is_row_program || next->footprints[0].tokens != tokens) {
         return false;
     }
-    Ending draft = *ending;
+    Ending draft = {ending->tickets};
     Tail *tail = &draft.tail;
     const Footprint *tail_footprints[MAX_TAIL_STEPS];
     int tickets = sizeof(CrewTicket) / sizeof(Ticket);
