@@ -81,6 +81,8 @@ cudaError_t launch(void (*kernel)(Parameters...), const LaunchShape &shape,
 #define EMU_INLINE __attribute__((always_inline)) inline
 
 #ifdef EMU_CHECKED
+/* These kernels never have ASan, so an inline switch would be hidden from a scheduler that does. */
+#pragma GCC poison emu_wait_inline
 #define EMU_WAIT(...) emu_wait(__VA_ARGS__, file, line)
 #else
 #define EMU_WAIT(...) emu_wait_inline(__VA_ARGS__, file, line)

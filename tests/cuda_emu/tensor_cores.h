@@ -20,8 +20,8 @@ inline int compiled_architecture() {
 __attribute__((no_sanitize("thread"))) inline void
 emu_matrix(EmuInstruction instruction, void *result, const void *a, const void *b, CallSite site) {
     EmuOperands operands = {result, a, b};
-    emu_wait_inline(EMU_MATRIX, ~0U, reinterpret_cast<uintptr_t>(&operands), instruction, site.file,
-                    site.line);
+    auto [file, line] = site;
+    EMU_WAIT(EMU_MATRIX, ~0U, reinterpret_cast<uintptr_t>(&operands), instruction);
 }
 
 namespace ptx {
